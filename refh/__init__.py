@@ -1,0 +1,41 @@
+"""Streaming filters for neural spike counts.
+
+    model = refh.load("m1.safetensors")
+    step = model.stream().observe(counts)
+
+The names below are the public interface. The modules behind them may change.
+"""
+
+from refh.checkpoint import ModelInfo
+from refh.errors import (
+    CheckpointError,
+    DivergenceError,
+    FrameError,
+    OptionError,
+    RecordingError,
+    RefhError,
+)
+from refh.io import read
+from refh.model import Model, Step, Stream, load
+from refh.recording import Recording
+from refh.rollout import Forecast, Samples
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CheckpointError",
+    "DivergenceError",
+    "Forecast",
+    "FrameError",
+    "Model",
+    "ModelInfo",
+    "OptionError",
+    "Recording",
+    "RecordingError",
+    "RefhError",
+    "Samples",
+    "Step",
+    "Stream",
+    "load",
+    "read",
+]

@@ -1,0 +1,163 @@
+"""A trained model and its streams, as a Python program uses them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from refh import rollout
+from refh.arrays import Floats
+from refh.checkpoint import ModelInfo, checkpoint_bytes, model_hash, read_checkpoint
+from refh.core import FIELDS, Core
+from refh.errors import RecordingError
+from refh.files import PathLike, write_atomically
+from refh.frames import check_frame, check_frames
+from refh.recording import Recording
+from refh.rollout import Forecast, Samples
+
+
+@dataclass(frozen=True)
+class Step:
+    """The outputs for one frame. For many frames, each field has time as its first axis.
+
+    Attributes:
+        decoded: (K,) behaviour, in the order of `model.info.output_names`.
+        filtered: (N,) expected counts of this frame; None if the kind has none.
+        prediction: (N,) expected counts of the next frame.
+        hidden: The hidden means; None if the kind has none.
+        surprise: Nats per observed channel under the previous prediction; NaN for a lost frame.
+    """
+
+    decoded: Floats
+    filtered: Floats | None
+    prediction: Floats
+    hidden: Floats | None
+    surprise: Floats
+
+
+class Model:
+    """Immutable weights, from `refh.load` or `training.fit_model`. Threads can share one."""
+
+    def __init__(self, core: Core, info: ModelInfo) -> None:
+        self.core = core.map(_frozen)
+        self.info = info
+        self.hash = model_hash(self.core, info)
+
+    def __repr__(self) -> str:
+        info = self.info
+        return (
+            f"Model({info.kind}, {len(info.channel_ids)} channels, bin_s={info.bin_s:g}, "
+            f"outputs={list(info.output_names)})"
+        )
+
+    def stream(self) -> "Stream":
+        return Stream(self)
+
+    def filter(self, counts: Any) -> Step:
+        """The outputs of a new stream for (T, N) counts, or for each trial of a `Recording`."""
+        if not isinstance(counts, Recording):
+            return self.stream().observe_many(counts)
+        order = self.columns_of(counts)
+        restarts = {start for start, _ in counts.segments()}
+        return _scan(self.core, self.core.initial_state(1), counts.frames()[:, order], restarts)[1]
+
+    def columns_of(self, recording: Recording) -> list[int]:
+        """Where the recording has each of the model's channels. Refuses one that does not fit."""
+        info = self.info
+        if not np.isclose(recording.bin_s, info.bin_s, rtol=1e-3, atol=0):
+            raise RecordingError(
+                f"the recording has {recording.bin_s * 1000:g} ms bins and the model "
+                f"{info.bin_s * 1000:g} ms; use a model trained at that width"
+            )
+        column = {name: index for index, name in enumerate(recording.channel_ids)}
+        if absent := [name for name in info.channel_ids if name not in column]:
+            raise RecordingError(
+                f"the recording has {len(column)} channels and lacks {absent[0]!r}, one of the "
+                f"model's {len(info.channel_ids)}; use a model trained on these channels"
+            )
+        if len(column) != len(info.channel_ids):
+            raise RecordingError(
+                f"the recording has {len(column)} channels and the model "
+                f"{len(info.channel_ids)}; use a model trained on these channels"
+            )
+        family = self.core.family
+        fractional = recording.counts.dtype.kind == "f"
+        if (family.whole and fractional) or recording.counts.max() > family.largest:
+            raise RecordingError(f"each value must be {family.expects} for a {family.name} model")
+        return [column[name] for name in info.channel_ids]
+
+    def generate(
+        self, steps: int, samples: int = 1, *, seed: int | None = None, direction: str | None = None
+    ) -> Samples:
+        """Sample trajectories: in `reverse` time if the kind can, and else `forward`."""
+        chosen = rollout.choose_direction(self.core, self.info.kind, direction)
+        return rollout.generate(self.core, None, chosen, steps, samples, seed)
+
+    def save(self, path: PathLike) -> None:
+        with write_atomically(path) as file:
+            file.write(checkpoint_bytes(self.core, self.info))
+
+
+class Stream:
+    """One running filter. Input that is refused leaves it as it was."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._state = model.core.initial_state(1)
+
+    def observe(self, counts: Any) -> Step:
+        """Advance by one frame of N counts. `None` or a masked entry marks a missing one."""
+        core = self.model.core
+        frame = check_frame(counts, core.family, self.model.info.channel_ids)
+        self._state, outputs = core.advance(self._state, frame[None], FIELDS)
+        values: dict[str, Any] = {k: v if v is None else v[0].copy() for k, v in outputs.items()}
+        return Step(**values)
+
+    def observe_many(self, frames: Any) -> Step:
+        """Advance by (T, N) counts, in order. A `None` frame was lost whole."""
+        core = self.model.core
+        checked = check_frames(frames, core.family, self.model.info.channel_ids)
+        self._state, steps = _scan(core, self._state, checked, set())
+        return steps
+
+    def predict(self, steps: int = 1) -> Forecast:
+        """The expected frames and behaviour ahead. The stream is left alone."""
+        return rollout.forecast(self.model.core, self._state, steps)
+
+    def generate(
+        self, steps: int, samples: int = 1, *, seed: int | None = None, direction: str | None = None
+    ) -> Samples:
+        """Like `Model.generate`, from this stream's state. The stream is left alone."""
+        chosen = rollout.choose_direction(self.model.core, self.model.info.kind, direction)
+        return rollout.generate(self.model.core, self._state, chosen, steps, samples, seed)
+
+    def reset(self) -> None:
+        self._state = self.model.core.initial_state(1)
+
+
+def load(path: PathLike) -> Model:
+    """Open a checkpoint. Nothing in it is executed or unpickled."""
+    return Model(*read_checkpoint(path))
+
+
+def _frozen(array: Floats) -> Floats:
+    copy = np.array(array, dtype=np.float32, order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+def _scan(core: Core, state: Floats, frames: Floats, restarts: set[int]) -> tuple[Floats, Step]:
+    """One frame at a time, so that the numbers are a live stream's to the last bit."""
+    _, shapes = core.advance(state, core.mean_counts[None], FIELDS)
+    columns: dict[str, Any] = {
+        name: None if row is None else np.empty((len(frames), *row.shape[1:]), dtype=np.float32)
+        for name, row in shapes.items()
+    }
+    for t in range(len(frames)):
+        if t in restarts:
+            state = core.initial_state(1)
+        state, outputs = core.advance(state, frames[t : t + 1], FIELDS)
+        for name, row in outputs.items():
+            if row is not None:
+                columns[name][t] = row[0]
+    return state, Step(**columns)

@@ -1,0 +1,19 @@
+"""The state update of each kind of model."""
+
+from refh.models.base import Dynamics
+from refh.models.harmonium import REFH, Harmonium
+from refh.models.kalman import Kalman
+from refh.models.recurrent import GRU, LSTM, RNN
+from refh.models.wiener import Wiener
+
+KINDS: dict[str, type[Dynamics]] = {
+    "refh": REFH,
+    "trbm": Harmonium,
+    "rtrbm": Harmonium,
+    "kalman": Kalman,
+    "kalman-em": Kalman,
+    "wiener": Wiener,
+    "rnn": RNN,
+    "lstm": LSTM,
+    "gru": GRU,
+}

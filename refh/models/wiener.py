@@ -1,0 +1,29 @@
+"""The Wiener filter: a window of recent frames, which the read-out weighs."""
+
+from dataclasses import dataclass
+
+from refh.arrays import Array, join
+from refh.models.base import Dynamics
+
+
+@dataclass(frozen=True, eq=False)
+class Wiener(Dynamics):
+    """The state is the last `bins` frames less their mean, the newest first."""
+
+    mean: Array
+    bins: int
+
+    directions = ()
+
+    @property
+    def size(self) -> int:
+        return self.bins * len(self.mean)
+
+    def step(self, state: Array, counts: Array) -> Array:
+        return join([counts - self.mean, state[:, : self.size - len(self.mean)]])
+
+    def features(self, state: Array) -> Array:
+        return state
+
+    def hidden(self, state: Array) -> None:
+        return None
