@@ -1,0 +1,117 @@
+"""The part of a recording that a model learns from."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from refh.arrays import Floats
+from refh.errors import RecordingError
+from refh.families import BERNOULLI, FAMILIES, POISSON, Family
+from refh.models import Dynamics
+from refh.recording import Recording
+
+MIN_FRAMES = 100
+MIN_LABELS = 20
+"""An output with fewer labelled frames than this is not decoded."""
+
+VALIDATION = 0.2
+"""Settings are chosen on this last share of the training part, never on the held-out part."""
+
+_BLOCK = 2048
+
+
+def first_held_out(frames: int, holdout: float) -> int:
+    """The index of the first scored frame. The nudge keeps 0.8 * 15 from flooring to 11."""
+    return int(frames * (1 - holdout) + 1e-6)
+
+
+def fitting_window(stretches: Sequence[tuple[int, int]], wanted: int) -> int:
+    """`wanted`, or less if the stretches that long hold under three quarters of the frames."""
+    lengths = np.sort([stop - start for start, stop in stretches])
+    return min(wanted, int(lengths[np.searchsorted(np.cumsum(lengths), lengths.sum() / 4)]))
+
+
+class TrainingData:
+    """Counts stay in their compact form, and become floats one block at a time."""
+
+    def __init__(self, recording: Recording, family: str | None = None) -> None:
+        self.recording = recording
+        self.family = _choose_family(recording, family)
+        counts, observed = recording.counts, recording.observed
+        self.channels: int = counts.shape[1]
+        self.seen = np.ones(len(counts), dtype=bool) if observed is None else observed.any(1)
+        """The frames in which anything was observed."""
+        if self.seen.sum() < MIN_FRAMES:
+            raise RecordingError(
+                f"there are {self.seen.sum()} frames to train on, and at least {MIN_FRAMES} are "
+                "needed; record more, or check that counts is (frames, channels)"
+            )
+        if not counts.any():
+            raise RecordingError("every count in the training part is zero; check the recording")
+        totals = counts.sum(0, dtype=np.float64)
+        frames = len(counts) if observed is None else np.maximum(observed.sum(0), 1)
+        # A channel that never fired is given half a spike, so that its first one is possible.
+        means = np.where(totals > 0, totals / frames, 0.5 / len(counts))
+        self.mean: Floats = self.family.clip(means).astype(np.float32)
+        self.cap = self.family.cap(counts.max(0).astype(np.float32))
+        self.silent = [
+            name for name, n in zip(recording.channel_ids, totals, strict=True) if n == 0
+        ]
+
+        labels = np.where(self.seen[:, None], recording.behavior, np.nan)
+        usable = np.isfinite(labels).sum(0) >= MIN_LABELS
+        self.labels: Floats = labels[:, usable]
+        self.output_names = tuple(np.array(recording.behavior_names, dtype=object)[usable])
+
+    def __len__(self) -> int:
+        return len(self.recording)
+
+    def filled(self, index: Any = slice(None)) -> Floats:
+        """Frames as float32, with the channel's mean for a count that was not observed."""
+        frames = self.recording.frames(index)
+        return np.where(np.isnan(frames), self.mean, frames)
+
+    @cached_property
+    def sd(self) -> Floats:
+        """Each channel's standard deviation, with a floor so that rare spikes are not blown up."""
+        blocks = (self.filled(slice(t, t + _BLOCK)) for t in range(0, len(self), _BLOCK))
+        squares = np.sum([((block - self.mean) ** 2).sum(0) for block in blocks], axis=0)
+        variance = squares / len(self)
+        sd: Floats = np.sqrt(variance + 0.1 * variance.mean() + 1e-6).astype(np.float32)
+        return sd
+
+    def stretches(self) -> list[tuple[int, int]]:
+        """The (start, stop) of each run of observed frames within one trial."""
+        edges = np.flatnonzero(self.seen[1:] != self.seen[:-1]) + 1
+        cuts = np.union1d(edges, np.ravel(self.recording.segments())).tolist()
+        return [(start, stop) for start, stop in pairwise(cuts) if self.seen[start]]
+
+    def features(self, dynamics: Dynamics) -> Iterator[tuple[slice, bool, Floats]]:
+        """Filter the data in blocks. Yields the frames, whether they start a trial, and features."""
+        for start, stop in self.recording.segments():
+            state = np.zeros((1, dynamics.size), dtype=np.float32)
+            for first in range(start, stop, _BLOCK):
+                frames = slice(first, min(first + _BLOCK, stop))
+                rows = []
+                for counts in self.filled(frames):
+                    state = dynamics.step(state, counts[None])
+                    rows.append(dynamics.features(state))
+                yield frames, first == start, np.concatenate(rows)
+
+
+def _choose_family(recording: Recording, name: str | None) -> Family:
+    fractional = recording.counts.dtype.kind == "f"
+    family = FAMILIES[name] if name else BERNOULLI if recording.image_shape else POISSON
+    if family.whole and fractional:
+        raise RecordingError(
+            "the counts are fractions from 0 to 1, not spike counts; "
+            "give whole counts, or --family bernoulli if they are probabilities or grey levels"
+        )
+    if (largest := recording.counts.max()) > family.largest:
+        raise RecordingError(
+            f"the counts reach {largest}, and a bernoulli model takes 0 to 1; use --family poisson"
+        )
+    return family

@@ -1,0 +1,85 @@
+"""`python -m training.evaluate`: score a checkpoint on a recording."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+from typer import Argument, Option
+
+import refh
+from refh.command import JsonFlag, note, print_json, run
+from refh.files import check_writable, write_atomically
+from training.arguments import BehaviorKeys, BinMs, CountsKey, Data, read_data
+from training.report import score_table
+from training.scores import stream_and_score
+
+OUTPUTS_VERSION = 1
+
+
+def evaluate(
+    checkpoint: Annotated[Path, Argument(metavar="FILE", help="A checkpoint.")],
+    data: Data,
+    holdout: Annotated[
+        float | None,
+        Option(
+            help="The last fraction to score. Default: the held-out part of the model's own "
+            "training recording, and all of any other."
+        ),
+    ] = None,
+    save: Annotated[
+        Path | None, Option(metavar="FILE.npz", help="Keep the outputs for every frame.")
+    ] = None,
+    counts: CountsKey = None,
+    behavior: BehaviorKeys = None,
+    bin_ms: BinMs = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Stream a recording through a checkpoint, as the service would, and score the outputs.
+
+    \b
+    Example:
+      python -m training.evaluate session.safetensors session.npz --save outputs.npz
+    """
+    model = refh.load(checkpoint)
+    recording = read_data(data, counts, behavior, bin_ms)
+    if save:
+        check_writable(save)
+        if save.resolve() in (checkpoint.resolve(), Path(data).resolve()):
+            raise refh.OptionError(f"--save {save} would overwrite an input; choose another name")
+    info = model.info
+    own = recording.fingerprint() == info.data_fingerprint
+    if holdout is None:
+        holdout = (info.holdout or 1.0) if own else 1.0
+    with threadpool_limits(1, "blas"):
+        scores, steps = stream_and_score(model, recording, holdout, whole=save is not None)
+    trained_on = own and holdout > info.holdout
+    if trained_on:
+        note("The model was trained on some of these frames, so the scores flatter it.")
+    if unscored := [name for name in info.output_names if name not in scores["r2"]]:
+        note(f"The recording has no labels for {', '.join(unscored)}.")
+    if save:
+        arrays: dict[str, Any] = {k: v for k, v in vars(steps).items() if v is not None}
+        with write_atomically(save) as file:
+            np.savez(
+                file,
+                format_version=OUTPUTS_VERSION,
+                bin_s=info.bin_s,
+                channel_ids=info.channel_ids,
+                output_names=np.array(info.output_names, dtype=str),
+                scored=np.arange(len(recording)) >= len(recording) - scores["frames"],
+                **arrays,
+            )
+    if as_json:
+        print_json({"kind": info.kind, "includes_training_frames": trained_on, "scores": scores})
+    else:
+        print(f"Scored: the last {scores['frames']} of {len(recording)} frames")
+        print(score_table(scores, info))
+
+
+def main() -> None:
+    run(evaluate)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Contrastive divergence for the rEFH, the TRBM and the RTRBM."""

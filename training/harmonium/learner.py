@@ -1,0 +1,196 @@
+"""A population of harmoniums being trained: the lanes, the rule and the optimiser together."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refh.arrays import Floats, to_numpy
+from refh.errors import DivergenceError
+from refh.families import Family
+from refh.models.harmonium import REFH, Harmonium
+from training.data import TrainingData
+from training.graphs import Replayed
+from training.harmonium.contrast import Centres, Parameters, Rule, gradients, uncentre
+from training.harmonium.recipes import Recipe
+from training.lanes import Frames, Lanes
+from training.loop import adam_state, copy_into, copy_of
+
+BLOCK = 25
+"""Updates between changes of the learning rate."""
+
+RESTART_S = 3.0
+"""See `Harmonium`. Twice this, and the decoder's averages, must pass well within ten seconds."""
+
+MEAN_RUN = 300
+HIDDEN_CENTRE = 0.15
+INITIAL_SD = 0.01
+LARGEST_WEIGHT = 200.0
+"""Trained weights are of order one. Past this every unit is saturated for good."""
+
+
+@dataclass(frozen=True)
+class Material:
+    """What a learner needs to know about its data."""
+
+    frames: Frames
+    stretches: Sequence[tuple[int, int]]
+    family: Family
+    mean: Floats
+    cap: Floats
+    bin_s: float
+
+    @classmethod
+    def of(cls, data: TrainingData, device: str) -> "Material":
+        frames, bin_s = Frames.of(data, device), data.recording.bin_s
+        return cls(frames, data.stretches(), data.family, data.mean, data.cap, bin_s)
+
+
+class HarmoniumLearner:
+    def __init__(
+        self,
+        kind: str,
+        recipe: Recipe,
+        material: Material,
+        seed: int,
+        members: int = 1,
+        fused: bool = False,
+    ) -> None:
+        self.recipe, self.material = recipe, material
+        self.total, self.done = recipe.static_updates + recipe.updates, 0
+        device = material.frames.values.device
+        self._generator = torch.Generator(device).manual_seed(seed)
+        mean, cap = (torch.tensor(x, device=device) for x in (material.mean, material.cap))
+        centres = Centres(mean, HIDDEN_CENTRE) if recipe.adam else None
+        self._rule = Rule(kind, material.family, cap, recipe.sweeps, recipe.draws, centres, fused)
+        self._static_rule = replace(self._rule, kind="trbm", sweeps=5)
+        self._parameters = self._initial_parameters(members)
+        self._u = torch.zeros(members, recipe.lanes, recipe.hidden, device=device)
+        self._lanes = self._make_lanes(members)
+        self._optimiser = (_Adam if recipe.adam else _Momentum)(self._parameters, recipe)
+        self._static = Replayed(self._static_update, self._generator)
+        self._recurrent = Replayed(self._recurrent_update, self._generator)
+
+    def update(self) -> None:
+        """One update. On a GPU this does not wait for it."""
+        if self.done % BLOCK == 0:
+            self._optimiser.set_schedule(*self.recipe.schedule(self.done))
+        (self._static if self.done < self.recipe.static_updates else self._recurrent)()
+        self.done += 1
+
+    def advance(self) -> None:
+        for _ in range(min(BLOCK, self.total - self.done)):
+            self.update()
+        if self.diverged().any():
+            raise DivergenceError(
+                f"training diverged by update {self.done}, and nothing was saved; "
+                "try a lower learning rate, such as --rate-scale 0.3"
+            )
+
+    def diverged(self) -> Tensor:
+        """One flag for each member."""
+        largest = torch.stack([p.abs().amax((1, 2)) for p in self._parameters[:2]]).amax(0)
+        return ~(largest < LARGEST_WEIGHT)
+
+    def parameters(self) -> Parameters:
+        return uncentre(self._parameters, self._rule.centres)
+
+    def result(self, member: int = 0) -> Harmonium:
+        W_yz, W_uz, b_z, b_y, b_u = (to_numpy(p[member]).copy() for p in self.parameters())
+        restart = max(round(RESTART_S / self.material.bin_s), 15)
+        shared = W_yz, W_uz, b_z[0], b_y[0], self.material.cap, restart, self.recipe.draws
+        return REFH(*shared, b_u[0]) if self._rule.kind == "refh" else Harmonium(*shared)
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return copy_of(self._tensors()) | {"generator": self._generator.get_state()}
+
+    def restore(self, snapshot: Mapping[str, Tensor]) -> None:
+        copy_into(self._tensors(), snapshot)
+        self._generator.set_state(snapshot["generator"])
+
+    def _recurrent_update(self) -> None:
+        index, jumped = self._lanes.next()
+        y, u = self.material.frames[index], self._u.masked_fill(jumped[..., None], 0)
+        ascent, last = gradients(self._parameters, self._rule, u, y, self._generator)
+        self._u.copy_(last)
+        self._optimiser.step(ascent)
+
+    def _static_update(self) -> None:
+        """With u held at zero the TRBM's rule is that of a plain harmonium."""
+        y = self.material.frames[self._lanes.next()[0]].flatten(1, 2)[:, None]
+        u = y.new_zeros(len(y), y.shape[2], self.recipe.hidden)
+        ascent, _ = gradients(self._parameters, self._static_rule, u, y, self._generator)
+        self._optimiser.step(ascent)
+
+    def _initial_parameters(self, members: int) -> Parameters:
+        cap, hidden = self._rule.cap, self.recipe.hidden
+        shapes = (len(cap), hidden), (hidden, hidden), (1, hidden), (1, len(cap)), (1, hidden)
+        p = Parameters(*(cap.new_zeros(members, *shape) for shape in shapes))
+        p.W_yz.normal_(0, INITIAL_SD, generator=self._generator)
+        p.W_uz.normal_(0, INITIAL_SD, generator=self._generator)
+        if centres := self._rule.centres:
+            p.b_y.copy_(self._rule.family.natural(centres.y))
+            p.b_z.fill_(math.log(centres.hidden / (1 - centres.hidden)))
+            p.b_u.copy_(p.b_z)
+        return p
+
+    def _make_lanes(self, members: int) -> Lanes:
+        recipe, stretches = self.recipe, self.material.stretches
+        if not recipe.adam:
+            most = recipe.trajectory
+            stretches = [(t, min(t + most, b)) for a, b in stretches for t in range(a, b, most)]
+        mean_run = MEAN_RUN if recipe.adam else None
+        return Lanes(stretches, (members, recipe.lanes), recipe.window, mean_run, self._generator)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        state = {"u": self._u, "cursor": self._lanes.cursor}
+        return self._parameters._asdict() | self._optimiser.state | state
+
+
+class _Momentum:
+    """v = momentum v + rate (g - decay w), then w += v. Decay is for the weights alone."""
+
+    def __init__(self, parameters: Parameters, recipe: Recipe) -> None:
+        self._parameters, self._recipe = parameters, recipe
+        self._schedule = parameters.b_z.new_zeros(2)
+        self.state = {f"v.{name}": torch.zeros_like(p) for name, p in parameters._asdict().items()}
+
+    def set_schedule(self, factor: float, momentum: float) -> None:
+        self._schedule[0].fill_(factor)
+        self._schedule[1].fill_(momentum)
+
+    def step(self, ascent: Parameters) -> None:
+        factor, momentum = self._schedule
+        if decay := self._recipe.weight_decay:
+            ascent.W_yz.sub_(self._parameters.W_yz, alpha=decay)
+            ascent.W_uz.sub_(self._parameters.W_uz, alpha=decay)
+        rows = zip(self._parameters, self.state.values(), ascent, self._recipe.rates, strict=True)
+        for parameter, velocity, gradient, rate in rows:
+            parameter += velocity.mul_(momentum).addcmul_(gradient, factor, value=rate)
+
+
+class _Adam:
+    def __init__(self, parameters: Parameters, recipe: Recipe) -> None:
+        self._parameters, self._rates = parameters, recipe.rates
+        decays = np.array([1, 1, 0, 0, 0]) * recipe.weight_decay
+        # A rate in a tensor can change under a captured CUDA graph.
+        groups = [
+            {"params": [p], "lr": p.new_zeros(()), "weight_decay": float(decay)}
+            for p, decay in zip(parameters, decays, strict=True)
+        ]
+        self._adam = torch.optim.AdamW(
+            groups, betas=(0.9, 0.99), maximize=True, fused=True, capturable=parameters.b_z.is_cuda
+        )
+        self.state = adam_state(self._adam)
+
+    def set_schedule(self, factor: float, momentum: float) -> None:
+        for group, rate in zip(self._adam.param_groups, self._rates, strict=True):
+            group["lr"].fill_(rate * factor)
+
+    def step(self, ascent: Parameters) -> None:
+        for parameter, gradient in zip(self._parameters, ascent, strict=True):
+            parameter.grad = gradient
+        self._adam.step()

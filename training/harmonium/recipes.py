@@ -1,0 +1,76 @@
+"""Sizes and schedules: the paper's (section 4.1), and tuned ones that are chosen from the data."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from refh.families import POISSON, Family
+
+
+@dataclass(frozen=True)
+class Recipe:
+    hidden: int
+    updates: int
+    lanes: int
+    window: int
+    """One update sees `window` consecutive frames of each of `lanes` filters."""
+    sweeps: int
+    rates: tuple[float, float, float, float, float]
+    """The first learning rates of W_yz, W_uz, b_z, b_y and b_u."""
+    weight_decay: float
+    adam: bool = False
+    """AdamW on centred units, with lanes that jump anywhere. Otherwise the paper's momentum."""
+    draws: int = 1
+    trajectory: int = 100
+    """Without `adam`: the frames that a filter sees before it starts again from zero."""
+    epochs: int = 0
+    """If set, the rates fall by 1.1 an epoch as momentum rises. Otherwise they fall linearly."""
+    static_updates: int = 0
+    """Updates at CD-5 with the recurrent input at zero, before the `updates`."""
+
+    def schedule(self, update: int) -> tuple[float, float]:
+        """The factor on the first rates, and the momentum."""
+        progress = max(update - self.static_updates, 0) / self.updates
+        if self.epochs:
+            factor = 1.1 ** -(int(progress * self.epochs) + 1)
+            return factor, 0.98 - 0.5 * factor
+        return 1 - progress, 0.9
+
+    def adjusted(self, hidden: int | None, updates: int | None, rate: float | None) -> "Recipe":
+        """With a user's choices. A shorter run keeps the shape of the schedule."""
+        a, b, c, d, e = (value * (rate or 1) for value in self.rates)
+        return replace(
+            self,
+            hidden=hidden or self.hidden,
+            updates=updates or self.updates,
+            static_updates=self.static_updates * (updates or self.updates) // self.updates,
+            rates=(a, b, c, d, e),
+        )
+
+
+def choose_recipe(name: str, kind: str, family: Family, channels: int, frames: int) -> Recipe:
+    hidden = int(np.clip(4 * channels, 240, 400))
+    if name == "paper":
+        return _paper(kind, family, hidden)
+    return _tuned(kind, family, hidden, frames)
+
+
+def _paper(kind: str, family: Family, hidden: int) -> Recipe:
+    """The paper has one schedule for its Poisson data and one for its images."""
+    if kind == "refh" and family is POISSON:
+        rates = (1 / 500, 1 / 50, 1 / 120, 1 / 120, 1 / 12)
+        return Recipe(hidden, 90_000, 40, 1, 1, rates, 0.001, trajectory=1000, epochs=90)
+    rate, recurrent = (1 / 1500, 1 / 150) if family is POISSON else (1 / 100, 1 / 100)
+    rates = (rate, recurrent, rate, rate, rate)
+    return Recipe(hidden, 100_000, 1, 100, 25, rates, 0.0, static_updates=12_000)
+
+
+def _tuned(kind: str, family: Family, hidden: int, frames: int) -> Recipe:
+    rates = (1.5e-3, 3e-3, 3e-3, 3e-3, 3e-3)
+    updates = int(np.clip(frames, 2000, 10_000))
+    recipe = Recipe(hidden, updates, 100, 1, 1, rates, 0.1, adam=True, draws=3)
+    if kind == "trbm":
+        return replace(recipe, updates=updates // 2, sweeps=5, draws=1)
+    if kind == "rtrbm":
+        return replace(recipe, updates=updates // 2, lanes=16, window=25, sweeps=5, draws=1)
+    return recipe
