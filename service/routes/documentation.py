@@ -1,0 +1,56 @@
+"""What the OpenAPI page says about routes that read and write their own JSON."""
+
+from typing import Annotated, Any
+
+from fastapi import Path
+from pydantic import BaseModel
+
+from service import limits
+from service.catalog import Catalog
+from service.problems import MEDIA_TYPE, Problem
+from service.schemas import ProblemReply
+
+ID_RULE = f"1 to {limits.ID_LENGTH} printable characters, without a slash"
+
+StreamId = Annotated[
+    str, Path(alias="id", description=ID_RULE, openapi_examples={"demo": {"value": "demo"}})
+]
+
+PROBLEMS: dict[int | str, dict[str, Any]] = {
+    "4XX": {
+        "description": "Refused, and nothing changed.",
+        "content": {MEDIA_TYPE: {"schema": ProblemReply.model_json_schema()}},
+    }
+}
+
+
+def check_id(stream: str) -> str:
+    if len(stream) > limits.ID_LENGTH or not stream.isprintable():
+        raise Problem(422, "invalid_stream_id", f"a stream's id must be {ID_RULE}")
+    return stream
+
+
+def body_of(schema: type[BaseModel], examples: dict[str, Any]) -> dict[str, Any]:
+    content = {
+        "schema": schema.model_json_schema(),
+        "examples": {name: {"value": value} for name, value in examples.items()},
+    }
+    return {"requestBody": {"content": {"application/json": content}}}
+
+
+def observe_examples(catalog: Catalog) -> dict[str, Any]:
+    """Made from the models being served, so that each has the right width."""
+    examples: dict[str, Any] = {}
+    for name, model in catalog.models.items():
+        frame = [round(float(mean)) for mean in model.core.mean_counts]
+        examples[f"{name}: one frame"] = {"model": name, "counts": frame}
+        examples[f"{name}: two frames, decoded only"] = {
+            "model": name,
+            "frames": [frame, frame],
+            "include": ["decoded"],
+        }
+    return examples
+
+
+def model_examples(catalog: Catalog) -> dict[str, Any]:
+    return {name: {"value": name} for name in catalog.models}

@@ -1,0 +1,69 @@
+"""`/streams`: observing frames, and opening, listing and ending streams."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from service import limits, wire
+from service.engine import Engine
+from service.routes.documentation import StreamId, body_of, check_id, observe_examples
+from service.schemas import (
+    FrameReply,
+    FramesReply,
+    ObserveRequest,
+    OpenRequest,
+    StreamReply,
+    StreamsReply,
+)
+
+
+def add_stream_routes(router: APIRouter, engine: Engine) -> None:
+    catalog = engine.catalog
+    options = {name: {"model": name, "bin_s": m.info.bin_s} for name, m in catalog.models.items()}
+
+    @router.post(
+        "/streams/{id}/observe",
+        response_model=FrameReply | FramesReply,
+        openapi_extra=body_of(ObserveRequest, observe_examples(catalog)),
+    )
+    async def observe(stream: StreamId, request: Request) -> Response:
+        """Advance a stream by one frame or many. The first request to a new id creates it."""
+        body = await wire.read_body(request, ObserveRequest)
+        observed = await engine.observe(check_id(stream), body)
+        model = catalog.by_hash(observed.record.model_hash)
+        return wire.reply(wire.observed_body(stream, observed, model, body.frames is None))
+
+    @router.put(
+        "/streams/{id}",
+        response_model=StreamReply,
+        responses={201: {"model": StreamReply}},
+        openapi_extra=body_of(OpenRequest, options),
+    )
+    async def open_stream(stream: StreamId, request: Request) -> Response:
+        """Create a stream with options. On a live one, equal options change nothing."""
+        body = await wire.read_body(request, OpenRequest)
+        record, created = await engine.open(check_id(stream), body)
+        return wire.reply(wire.stream_body(stream, record), 201 if created else 200)
+
+    @router.get("/streams/{id}", response_model=StreamReply)
+    async def get_stream(stream: StreamId) -> Response:
+        return wire.reply(wire.stream_body(stream, await engine.get(check_id(stream))))
+
+    @router.get("/streams", response_model=StreamsReply)
+    async def list_streams(
+        after: str = "", limit: Annotated[int, Query(ge=1, le=limits.PAGE)] = 100
+    ) -> Response:
+        """Streams in order of id, a page at a time."""
+        page = await engine.store.page(after, limit + 1)
+        streams = [wire.stream_body(*entry) for entry in page[:limit]]
+        return wire.reply({"streams": streams, "next": page[-2][0] if page[limit:] else None})
+
+    @router.post("/streams/{id}/reset", response_model=StreamReply)
+    async def reset_stream(stream: StreamId) -> Response:
+        """Start again from seq 0, as a new incarnation with the same options."""
+        return wire.reply(wire.stream_body(stream, await engine.reset(check_id(stream))))
+
+    @router.delete("/streams/{id}", status_code=204)
+    async def delete_stream(stream: StreamId) -> Response:
+        await engine.delete(check_id(stream))
+        return Response(status_code=204)

@@ -1,0 +1,104 @@
+"""The bodies of requests and replies. The reply classes only document: orjson writes replies."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+
+from service import limits
+
+FieldName = Literal["decoded", "filtered", "prediction", "hidden", "surprise"]
+DEFAULT_FIELDS: tuple[FieldName, ...] = ("decoded", "filtered", "prediction")
+
+_FRAME = {"type": "array", "items": {"type": ["number", "null"], "minimum": 0}}
+_FRAMES = {
+    "type": "array",
+    "items": _FRAME | {"type": ["array", "null"]},
+    "minItems": 1,
+    "maxItems": limits.FRAMES,
+}
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class ObserveRequest(_Request):
+    """Give `counts` or `frames`."""
+
+    # Values are checked by refh.frames, which is quicker and names the channel.
+    counts: Annotated[Any, WithJsonSchema(_FRAME)] = Field(
+        None, description="One frame. null marks a channel as missing, which is not zero."
+    )
+    frames: Annotated[Any, WithJsonSchema(_FRAMES)] = Field(
+        None, description="Frames in order. A null frame was lost whole."
+    )
+    seq: int | None = Field(None, ge=0, lt=2**53, description="The index of the first frame.")
+    on_gap: Literal["fill", "refuse"] = Field("fill", description="For a seq that jumps ahead.")
+    incarnation: str | None = Field(
+        None, description="From an earlier reply. 409 if the stream has since been replaced."
+    )
+    model: str | None = Field(None, description="Needed to open a stream if several are served.")
+    include: list[FieldName] | None = Field(
+        None, description="The reply fields. Default: decoded, filtered, prediction."
+    )
+
+
+class OpenRequest(_Request):
+    model: str | None = None
+    channel_ids: list[str] | None = Field(None, description="The sender's order of channels.")
+    bin_s: float | None = Field(None, gt=0, description="Refused if it is not the model's.")
+
+
+class FrameResult(BaseModel):
+    seq: int
+    decoded: dict[str, float] = Field({}, description="Behaviour, in the recording's own units.")
+    filtered: list[float] | None = Field(None, description="Expected counts of this frame.")
+    prediction: list[float] = Field([], description="Expected counts of the next frame.")
+    hidden: list[float] | None = Field(None, description="The hidden means.")
+    surprise: float | None = Field(None, description="Nats per observed channel.")
+
+
+class _StreamFields(BaseModel):
+    stream: str
+    incarnation: str
+    model: str
+    model_hash: str
+
+
+class FrameReply(FrameResult, _StreamFields):
+    missed: int = Field(0, description="Frames that seq skipped. Absent if there were none.")
+
+
+class FramesReply(_StreamFields):
+    missed: int = Field(0, description="Frames that seq skipped. Absent if there were none.")
+    results: list[FrameResult]
+
+
+class StreamReply(_StreamFields):
+    next_seq: int
+
+
+class StreamsReply(BaseModel):
+    streams: list[StreamReply]
+    next: str | None = Field(description="Pass it as `after` for the next page.")
+
+
+class PredictReply(BaseModel):
+    prediction: list[list[float]] = Field(description="[step][channel]")
+    decoded: list[dict[str, float]]
+
+
+class GenerateReply(BaseModel):
+    model: str
+    direction: Literal["reverse", "forward"]
+    seed: int
+    frames: list[list[list[float]]] = Field(description="[sample][step][channel], as drawn.")
+    decoded: list[list[dict[str, float]]] = Field(description="[sample][step]")
+
+
+class ProblemReply(BaseModel):
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
