@@ -1,0 +1,29 @@
+"""What a client raises."""
+
+from typing import Any
+
+
+class ClientError(Exception):
+    """The base of every error that the client raises on purpose."""
+
+
+class UnreachableError(ClientError):
+    """No reply came. The request may or may not have been applied."""
+
+
+class ServiceError(ClientError):
+    """The service refused a request, which changed nothing.
+
+    Attributes:
+        status: The HTTP status.
+        code: The stable name of the cause, such as `invalid_frame`.
+        problem: The whole reply.
+    """
+
+    def __init__(self, status: int, problem: dict[str, Any]) -> None:
+        super().__init__(status, problem)
+        self.status, self.problem = status, problem
+        self.code = str(problem.get("code", "unknown"))
+
+    def __str__(self) -> str:
+        return f"{self.problem.get('detail')} ({self.status} {self.code})"
