@@ -1,0 +1,77 @@
+"""Small recordings and models that the tests build for themselves."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+import refh
+import training
+from refh.models import KINDS
+from refh.models.harmonium import REFH
+from training.harmonium.contrast import Parameters
+
+CHANNELS = 12
+FIELDS = ("decoded", "filtered", "prediction", "hidden", "surprise")
+ALL_KINDS = tuple(KINDS)
+QUICK = {
+    "refh": {"hidden": 32, "updates": 600},
+    "trbm": {"hidden": 24, "updates": 300},
+    "rtrbm": {"hidden": 24, "updates": 200},
+    "kalman": {},
+    "kalman-em": {"hidden": 4, "updates": 8},
+    "wiener": {},
+    "rnn": {"hidden": 16, "updates": 100},
+    "lstm": {"hidden": 16, "updates": 100, "layers": 2},
+    "gru": {"hidden": 16, "updates": 100},
+}
+
+
+def reaching(frames=1500, seed=0, **changes):
+    """Cosine-tuned neurons under a smooth random velocity."""
+    rng = np.random.default_rng(seed)
+    velocity = np.zeros((frames, 2))
+    for t in range(1, frames):
+        velocity[t] = 0.95 * velocity[t - 1] + rng.normal(0, 0.31, 2)
+    angles = np.linspace(0, 2 * np.pi, CHANNELS, endpoint=False)
+    counts = rng.poisson(2 * np.exp(0.5 * velocity @ [np.cos(angles), np.sin(angles)]))
+    recording = refh.Recording(
+        counts,
+        0.05,
+        behavior=velocity * [1, 100] + [0, 50],
+        behavior_names=["vel_x", "vel_y"],
+        channel_ids=[f"ch{index}" for index in range(CHANNELS)],
+    )
+    return replace(recording, **changes)
+
+
+def quick_fit(recording, kind="refh", device="cpu", **options):
+    return training.fit_model(recording, model=kind, device=device, **QUICK[kind] | options)
+
+
+def random_refh(channels, hidden, seed=0, scale=0.8, restart_frames=10**6, draws=1):
+    rng = np.random.default_rng(seed)
+    shapes = (channels, hidden), (hidden, hidden), hidden, channels, hidden
+    W_yz, W_uz, b_z, b_y, b_u = (rng.normal(0, scale, s).astype(np.float32) for s in shapes)
+    cap = np.full(channels, 30, dtype=np.float32)
+    return REFH(W_yz, W_uz, b_z, b_y, cap, restart_frames, draws, b_u)
+
+
+def as_parameters(model, dtype=torch.float32, device="cpu"):
+    arrays = model.W_yz, model.W_uz, model.b_z[None], model.b_y[None], model.b_u[None]
+    return Parameters(*(torch.tensor(a, dtype=dtype, device=device)[None] for a in arrays))
+
+
+def assert_same(first, second, tolerance=0.0, fields=FIELDS):
+    """Two `Step`s, of the library or of the client."""
+    for name in fields:
+        a, b = getattr(first, name), getattr(second, name)
+        assert (a is None) == (b is None), name
+        if a is not None:
+            scale = np.nanmax(np.abs(b), initial=0)
+            np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * scale, err_msg=name)
+
+
+def stack(steps):
+    columns = {name: [getattr(step, name) for step in steps] for name in FIELDS}
+    return refh.Step(**{k: None if v[0] is None else np.stack(v) for k, v in columns.items()})

@@ -1,0 +1,202 @@
+"""What holds for every kind of model, in process."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import refh
+from tests.builders import ALL_KINDS, CHANNELS, FIELDS, assert_same, quick_fit, reaching, stack
+from training import loop
+
+pytestmark = pytest.mark.parametrize("kind", ALL_KINDS)
+
+DIRECTIONS = dict.fromkeys(ALL_KINDS, ("forward",)) | {"refh": ("reverse", "forward"), "wiener": ()}
+
+
+def test_it_decodes_and_predicts(trained, kind):
+    scores = trained(kind).info.scores
+    assert scores["mean_r2"] > 0.7
+    assert scores["bits_per_spike"] > 0.1
+
+
+@settings(max_examples=8)
+@given(cuts=st.lists(st.integers(0, 130), max_size=4))
+def test_chunks_and_single_frames_equal_the_whole(trained, recording, kind, cuts):
+    model, counts = trained(kind), recording.counts[:130]
+    whole, stream = model.filter(counts), model.stream()
+    chunks = [stream.observe_many(chunk) for chunk in np.split(counts, sorted(cuts))]
+    np.testing.assert_array_equal(np.concatenate([c.decoded for c in chunks]), whole.decoded)
+    stream.reset()
+    assert_same(stack([stream.observe(frame) for frame in counts]), whole)
+
+
+def test_later_frames_never_change_earlier_outputs(trained, recording, kind):
+    model, altered = trained(kind), recording.counts[:150].copy()
+    altered[100:] = 9
+    short, long = model.filter(altered[:100]), model.filter(altered)
+    for name in FIELDS:
+        if getattr(short, name) is not None:
+            np.testing.assert_array_equal(getattr(long, name)[:100], getattr(short, name))
+
+
+def test_a_torch_batch_equals_separate_numpy_streams(trained, recording, kind):
+    model, streams = trained(kind), recording.frames()[:390].reshape(3, 130, -1)
+    streams[1, 20:25] = streams[2, :, 3] = np.nan
+    core = model.core.map(torch.tensor)
+    state, rows = core.initial_state(3), []
+    for counts in torch.tensor(streams).unbind(1):
+        state, outputs = core.advance(state, counts, FIELDS)
+        rows.append(outputs)
+    assert state.dtype == torch.float32
+    for index, counts in enumerate(streams):
+        ours = [{k: v if v is None else v[index].numpy() for k, v in row.items()} for row in rows]
+        wanted = model.filter(np.ma.masked_invalid(counts))
+        assert_same(stack([refh.Step(**row) for row in ours]), wanted, 1e-4)
+
+
+def test_it_survives_its_checkpoint(trained, recording, kind, tmp_path):
+    model = trained(kind)
+    model.save(tmp_path / "model.safetensors")
+    again = refh.load(tmp_path / "model.safetensors")
+    assert (again.info, again.hash) == (model.info, model.hash)
+    assert_same(again.filter(recording.counts[:70]), model.filter(recording.counts[:70]))
+
+
+def test_it_is_seeded_and_resumes_exactly(trained, recording, kind, tmp_path, monkeypatch):
+    def save_and_stop(self, done, snapshot, save=loop.ResumeFile.save):
+        save(self, done, snapshot)
+        raise KeyboardInterrupt
+
+    path = tmp_path / "state"
+    if kind not in ("kalman", "wiener"):  # These two are solved in one go.
+        with monkeypatch.context() as patch:
+            patch.setattr(loop.ResumeFile, "save", save_and_stop)
+            with pytest.raises(KeyboardInterrupt):
+                quick_fit(recording, kind, resume_file=path)
+    assert quick_fit(recording, kind, resume_file=path, resume=True).hash == trained(kind).hash
+
+
+def test_a_refused_frame_changes_nothing(trained, recording, kind):
+    model, counts = trained(kind), recording.counts[:3].tolist()
+    stream = model.stream()
+    stream.observe(counts[0]).prediction[:] = 99  # Nor does writing to a result.
+    with pytest.raises(refh.FrameError):
+        stream.observe_many([counts[1], [-1] * CHANNELS])
+    np.testing.assert_array_equal(
+        stream.observe(counts[1]).surprise, model.filter(counts).surprise[1]
+    )
+
+
+def test_trials_restart_the_filter_and_channels_are_matched_by_id(trained, recording, kind):
+    model, part = trained(kind), recording[:40]
+    shuffled = replace(
+        part,
+        counts=part.counts[:, ::-1],
+        channel_ids=part.channel_ids[::-1],
+        trial=np.arange(40) // 25,
+    )
+    np.testing.assert_array_equal(
+        model.filter(shuffled).decoded[25:], model.filter(part.counts[25:]).decoded
+    )
+
+
+def test_missing_is_not_zero(trained, recording, kind):
+    model, truth = trained(kind), recording.behavior[1200:]
+    lost = np.broadcast_to(np.arange(CHANNELS) < 3, (300, CHANNELS))
+    masked = np.ma.masked_array(recording.counts[1200:], lost)
+    errors = [
+        ((model.filter(x).decoded - truth) / truth.std(0)) ** 2 for x in (masked, masked.filled(0))
+    ]
+    assert errors[0].mean() < 0.8 * errors[1].mean()
+
+
+@pytest.mark.parametrize("disturbance", ["artefact", "largest", "zeros", "tripled"])
+def test_it_recovers_within_ten_seconds(trained, recording, kind, disturbance):
+    model, counts = trained(kind), recording.counts[:400].astype(int)
+    disturbed = counts.copy()
+    match disturbance:
+        case "artefact" | "largest":
+            disturbed[139] = 500 if disturbance == "artefact" else 65535
+        case "zeros" | "tripled":
+            disturbed[100:140] *= 0 if disturbance == "zeros" else 3
+    steps = model.filter(disturbed)
+    assert all(np.isfinite(value).all() for value in vars(steps).values() if value is not None)
+    difference = np.abs(steps.decoded - model.filter(counts).decoded)[340:]
+    assert (difference < 0.1 * recording.behavior.std(0)).all()
+
+
+def test_a_forecast_is_the_filter_with_the_frames_lost(trained, recording, kind):
+    stream = trained(kind).stream()
+    last = stream.observe_many(recording.counts[:50])
+    ahead = stream.predict(200)
+    lost = stream.observe_many([None] * 200)
+    np.testing.assert_array_equal(ahead.prediction, [last.prediction[-1], *lost.prediction[:-1]])
+    np.testing.assert_array_equal(ahead.decoded, lost.decoded)
+    assert ahead.prediction.max() <= recording.counts.max() + 1.01
+
+
+@pytest.mark.parametrize("direction", ["reverse", "forward"])
+def test_samples(trained, recording, kind, direction):
+    model = trained(kind)
+    if direction not in DIRECTIONS[kind]:
+        with pytest.raises(refh.OptionError, match=f"a {kind} model cannot generate"):
+            model.generate(5, direction=direction)
+        return
+    drawn = model.generate(60, 24, seed=1, direction=direction)
+    assert (drawn.frames.shape, drawn.decoded.shape) == ((24, 60, CHANNELS), (24, 60, 2))
+    assert drawn.frames.mean() == pytest.approx(recording.counts.mean(), rel=0.25)
+    assert np.isfinite(drawn.decoded).all()
+
+    stream = model.stream()
+    stream.observe_many(recording.counts[:9])
+    first = stream.generate(5, direction=direction)
+    same, other = (stream.generate(5, seed=first.seed + n, direction=direction) for n in (0, 1))
+    assert np.array_equal(same.frames, first.frames)
+    assert not np.array_equal(other.frames, first.frames)
+    wanted = model.filter(recording.counts[:10]).decoded[-1]
+    np.testing.assert_array_equal(stream.observe(recording.counts[9]).decoded, wanted)
+
+
+def test_awkward_recordings(kind):
+    """Silent and duplicate channels, a constant stretch, gaps, trials, and sparse labels."""
+    base = reaching()
+    counts, behavior = base.counts.copy(), np.column_stack([base.behavior, np.ones((1500, 2))])
+    counts[:, 0], counts[:, 1], counts[300:400] = 0, counts[:, 2], counts[300]
+    counts[1300, 0] = 1
+    behavior[300:400] = behavior[500:600, 1] = behavior[5:, 3] = np.nan
+    observed = np.ones(counts.shape, dtype=bool)
+    observed[700:730] = observed[800:850, 5] = False
+    awkward = refh.Recording(
+        counts, 0.05, behavior=behavior, observed=observed, trial=np.arange(1500) // 170
+    )
+    model = quick_fit(awkward, kind)
+    assert model.info.training["silent_channels"] == ["0"]
+    assert model.info.output_names == ("behavior_0", "behavior_1", "behavior_2")
+    assert model.info.scores["mean_r2"] > 0.55
+    steps = model.filter(awkward)
+    assert steps.prediction.shape == counts.shape
+    assert np.isfinite(steps.prediction).all()
+    np.testing.assert_allclose(steps.decoded[:, 2], 1, atol=1e-4)
+
+
+def test_a_recording_without_behaviour(recording, kind):
+    bare = replace(recording, behavior=None, behavior_names=None)
+    if kind in ("kalman", "wiener"):
+        with pytest.raises(refh.RecordingError, match="learns from behaviour"):
+            quick_fit(bare, kind)
+        return
+    model = quick_fit(bare, kind)
+    assert model.info.scores["bits_per_spike"] > 0.1
+    assert model.stream().observe(recording.counts[0]).decoded.shape == (0,)
+    assert model.generate(3, 2).decoded.shape == (2, 3, 0)
+
+
+def test_binary_frames(recording, kind):
+    model = quick_fit(replace(recording, counts=recording.counts > 2), kind, family="bernoulli")
+    prediction = model.filter((recording.counts[:50] > 2).astype(int)).prediction
+    assert ((prediction > 0) & (prediction < 1)).all()
+    assert model.info.scores["next_frame_mse"] < model.info.scores["baseline"]["next_frame_mse"]

@@ -1,0 +1,111 @@
+import asyncio
+import inspect
+import socket
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import training
+from refh_client import AsyncClient, Client, ClientError, ServiceError, UnreachableError
+from tests.builders import assert_same
+from tests.processes import assert_mistake, run, run_json
+
+
+@pytest.fixture
+def closed_url():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unused.getsockname()[1]}"
+
+
+def test_arrays_in_and_out(url, model, recording):
+    name, masked = "rig #1?", np.ma.masked_equal(recording.counts[:5], 0)
+    with Client(url) as client:
+        step = client.observe(name, masked[0])
+        steps = client.observe_many(name, [None, *masked[1:]], include=["decoded", "surprise"])
+        assert client.stream(name)["next_seq"] == 6
+        client.delete(name)
+    wanted = model.filter([masked[0], None, *masked[1:]])
+    assert (step.output_names, step.hidden, steps.seq) == (("vel_x", "vel_y"), None, 1)
+    np.testing.assert_array_equal(step.filtered, wanted.filtered[0])
+    np.testing.assert_array_equal(steps.decoded, wanted.decoded[1:])
+    np.testing.assert_array_equal(steps.surprise, wanted.surprise[1:])
+
+
+def test_a_stream_never_restarts_silently(url, recording, stream):
+    frame = recording.counts[0]
+    with Client(url) as rig, Client(url) as other:
+        rig.observe(stream, frame)
+        other.reset(stream)
+        with pytest.raises(ServiceError, match="409 stale_incarnation"):
+            rig.observe(stream, frame)
+        other.delete(stream)
+        with pytest.raises(ServiceError, match="404 unknown_stream"):
+            rig.observe(stream, frame)
+        rig.open(stream)
+        assert_same(rig.observe(stream, frame, seq=0), rig.observe(stream, frame, seq=0))
+
+
+def test_the_async_client_is_the_same(url, model, recording, stream):
+    for name, method in inspect.getmembers(Client, inspect.isfunction):
+        if not name.startswith("_"):
+            assert inspect.signature(getattr(AsyncClient, name)) == inspect.signature(method)
+
+    async def scenario():
+        async with AsyncClient(url) as client:
+            assert (await client.open(stream, bin_s=0.05))["next_seq"] == 0
+            steps = await client.observe_many(stream, recording.counts[:4])
+            assert_same(steps, model.filter(recording.counts[:4]), fields=["decoded"])
+            assert (await client.predict(stream, 3)).decoded.shape == (3, 2)
+            assert (await client.generate(5, 2, stream=stream)).frames.shape == (2, 5, 12)
+            assert await client.reset(stream) == await client.stream(stream)
+            assert len((await client.streams(limit=1))["streams"]) == 1
+            assert await client.models() == [await client.model("refh")]
+            await client.delete(stream)
+
+    asyncio.run(scenario())
+
+
+def test_errors(url, closed_url):
+    with pytest.raises(ClientError, match="expected one like"):
+        Client("localhost:8000")
+    with Client(closed_url) as client, pytest.raises(UnreachableError, match="python -m service"):
+        client.models()
+    with Client(url) as client, pytest.raises(ClientError, match="no slash"):
+        client.stream("../models")
+
+
+@pytest.mark.parametrize("chunk", [1, 64])
+def test_replay_gives_the_offline_scores(url, model, recording, tmp_path, chunk):
+    observed, behavior = np.ones(recording.counts.shape, bool), recording.behavior.copy()
+    observed[1250:1255] = observed[1400:, 2] = False
+    behavior[1300:1310, 0] = np.nan
+    awkward = replace(
+        recording,
+        counts=recording.counts[:, ::-1],
+        channel_ids=recording.channel_ids[::-1],
+        behavior=behavior,
+        observed=observed,
+        trial=np.arange(1500) // 450,
+    )
+    awkward.save(tmp_path / "data.npz")
+    result = run_json("refh_client.replay", tmp_path / "data.npz", "--url", url, "--chunk", chunk)
+    wanted = training.score(model, awkward, 0.2)
+    assert (result["frames"], result["latency_ms"].keys()) == (600, {"median", "p99", "max"})
+    for name, value in result["scores"].items():
+        assert value == pytest.approx(wanted[name], rel=1e-5)
+
+
+def test_replay_in_real_time(url, files, stream):
+    options = ("--url", url, "--stream", stream, "--realtime", "--seconds", 0.5)
+    result = run("refh_client.replay", files / "data.npz", *options)
+    assert "Streamed 10 frames" in result.stdout
+    assert "R² vel_x" in result.stdout
+    assert_mistake(run("refh_client.replay", files / "data.npz", *options), "in use")
+
+
+def test_replay_mistakes(url, closed_url, files, recording, tmp_path):
+    assert_mistake(run("refh_client.replay", files / "data.npz", "--url", closed_url), "no reply")
+    replace(recording, bin_s=0.02).save(tmp_path / "fast.npz")
+    assert_mistake(run("refh_client.replay", tmp_path / "fast.npz", "--url", url), "20 ms", "50 ms")

@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+import pytest
+
+import refh
+import refh_client
+import training
+
+
+def test_the_exports():
+    errors = "CheckpointError DivergenceError FrameError OptionError RecordingError RefhError"
+    others = "Forecast Model ModelInfo Recording Samples Step Stream load read"
+    assert set(refh.__all__) == {*errors.split(), *others.split()}
+    assert training.__all__ == ["fit_model", "score"]
+    client = "AsyncClient Client ClientError Forecast Samples ServiceError Step UnreachableError"
+    assert refh_client.__all__ == client.split()
+
+
+@pytest.mark.parametrize(
+    ("module", "absent"),
+    [
+        ("refh", {"torch", "fastapi"}),
+        ("service.__main__", {"torch"}),
+        ("training.fit", {"torch", "fastapi"}),
+        ("training.reproduce", {"torch", "ray", "matplotlib"}),
+        ("refh_client.replay", {"torch", "fastapi", "refh", "scipy"}),
+    ],
+)
+def test_heavy_imports_stay_out(module, absent):
+    code = f"import sys, {module}; print(*sys.modules)"
+    assert not absent & set(
+        subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    )
