@@ -104,7 +104,9 @@ class Recording:
 
     def segments(self) -> list[tuple[int, int]]:
         """The (start, stop) of each trial; one pair if there are no trials."""
-        changes = [] if self.trial is None else np.flatnonzero(self.trial[1:] != self.trial[:-1])
+        if self.trial is None:
+            return [(0, len(self))]
+        changes = np.flatnonzero(self.trial[1:] != self.trial[:-1])
         return list(pairwise([0, *(int(t) + 1 for t in changes), len(self)]))
 
     def frames(self, index: Any = slice(None)) -> Floats:

@@ -63,7 +63,8 @@ def generate(
     seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
     _check_whole("seed", seed, 0)
     rng = np.random.default_rng(seed)
-    starts = rng.choice(core.origins, samples) if state is None else state.repeat(samples, axis=0)
+    pool = core.origins if state is None else state
+    starts = pool[rng.integers(len(pool), size=samples)]
     frames, decoded = (_reverse if direction == "reverse" else _forward)(core, starts, steps, rng)
     return Samples(direction, int(seed), np.stack(frames, axis=1), np.stack(decoded, axis=1))
 

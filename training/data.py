@@ -42,7 +42,7 @@ class TrainingData:
         self.family = _choose_family(recording, family)
         counts, observed = recording.counts, recording.observed
         self.channels: int = counts.shape[1]
-        self.seen = np.ones(len(counts), dtype=bool) if observed is None else observed.any(1)
+        self.seen = np.full(len(counts), True) if observed is None else np.asarray(observed.any(1))
         """The frames in which anything was observed."""
         if self.seen.sum() < MIN_FRAMES:
             raise RecordingError(
@@ -90,7 +90,7 @@ class TrainingData:
         return [(start, stop) for start, stop in pairwise(cuts) if self.seen[start]]
 
     def features(self, dynamics: Dynamics) -> Iterator[tuple[slice, bool, Floats]]:
-        """Filter the data in blocks. Yields the frames, whether they start a trial, and features."""
+        """Filter the data in blocks. Yields the frames, whether they open a trial, and features."""
         for start, stop in self.recording.segments():
             state = np.zeros((1, dynamics.size), dtype=np.float32)
             for first in range(start, stop, _BLOCK):

@@ -113,7 +113,7 @@ def _score(
     known = [value for value in r2.values() if value is not None]
 
     predicted = scored[~playback.starts[scored] & (scored > begin)]
-    counts = playback.counts[predicted].astype(np.float64).filled(np.nan)
+    counts = np.ma.filled(playback.counts[predicted].astype(np.float64), np.nan)
     expected = prediction[predicted - begin - 1].astype(np.float64)
     means = dict(zip(model["channel_ids"], model["mean_counts"], strict=True))
     mean = np.array([means[name] for name in playback.channel_ids])

@@ -6,6 +6,8 @@ from refh.models.kalman import Kalman
 from refh.models.recurrent import GRU, LSTM, RNN
 from refh.models.wiener import Wiener
 
+__all__ = ["KINDS", "Dynamics"]
+
 KINDS: dict[str, type[Dynamics]] = {
     "refh": REFH,
     "trbm": Harmonium,

@@ -28,7 +28,7 @@ def simulate(trials: int, frames: int, rng: np.random.Generator) -> Recording:
 def move(trials: int, frames: int, rng: np.random.Generator) -> Floats:
     """The centres of the balls, as (trials, frames, ball, xy)."""
     position = _place(trials, rng)
-    velocity = rng.normal(size=position.shape)
+    velocity: Floats = rng.normal(size=position.shape)
     velocity *= SPEED / np.linalg.norm(velocity, axis=(1, 2), keepdims=True)
     centres = np.empty((trials, frames, BALLS, 2), dtype=np.float32)
     for t in range(frames):

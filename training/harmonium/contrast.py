@@ -62,7 +62,7 @@ def uncentre(p: Parameters, centres: Centres | None) -> Parameters:
 
 def scan(p: Parameters, u: Tensor, y: Tensor, fused: bool = False) -> Tensor:
     """Eq. 12: the (M, L, B, H) hidden means that follow (M, B, H) earlier ones."""
-    z = torch.baddbmm(p.b_z, y.flatten(1, 2), p.W_yz).unflatten(1, y.shape[1:3])
+    z = torch.baddbmm(p.b_z, y.flatten(1, 2), p.W_yz).view(*y.shape[:3], -1)
     if fused and _one_small_lane(z):
         _kernels().scan_(z, u, p.W_uz)
         return z

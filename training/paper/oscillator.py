@@ -36,7 +36,7 @@ def score(learner: HarmoniumLearner, runs: list[Run]) -> list[Result]:
     frames, trials = reports.truth.shape
     counts = torch.tensor(test.frames(), device=p.b_z.device).view(trials, frames, -1)
     u, rates = p.b_z.new_zeros(len(runs), trials, p.b_z.shape[2]), []
-    for block in counts.transpose(0, 1).split(100):
+    for block in torch.split(counts.transpose(0, 1), 100):
         hidden = scan(p, u, block.expand(len(runs), *block.shape))
         u = hidden[:, -1]
         natural = to_numpy(torch.baddbmm(p.b_y, hidden.flatten(1, 2), p.W_yz.mT))

@@ -1,5 +1,6 @@
 """Doing the runs of a sweep: on local processes, on a Ray cluster, or side by side on one GPU."""
 
+import logging
 import multiprocessing
 import os
 import time
@@ -49,9 +50,9 @@ def on_ray(runs: list[Run], address: str) -> Iterator[tuple[Run, Result]]:
     except ImportError as error:
         raise OptionError('--ray needs Ray; install it with pip install ".[ray]"') from error
     try:
-        ray.init(address=address, log_to_driver=False, logging_level="error")
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError) as error:
-        raise OptionError(f"cannot reach Ray at {address}: {error}; check `ray status`") from error
+        raise OptionError(f"cannot join Ray at {address}: {error}; check `ray status`") from error
     try:
         task = ray.remote(num_cpus=1)(execute)
         pending = [task.remote(run) for run in runs]

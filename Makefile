@@ -1,0 +1,47 @@
+# Each target sets up .venv first. To use an environment that has everything: make gpu RUN=python3
+PYTHON ?= python3
+RUN ?= .venv/bin/python
+DATA ?= sim:oscillator
+export DATA
+
+# The pinned torch may not be the one that your GPU needs: make demo CONSTRAINTS=
+CONSTRAINTS ?= -c constraints.txt
+ifeq ($(RUN),.venv/bin/python)
+BASE := .venv/base.stamp
+DEV := .venv/dev.stamp
+endif
+
+.PHONY: demo test lint accuracy gpu
+
+demo: $(BASE)
+	$(RUN) scripts/demo.py "$$DATA"
+
+test: $(DEV)
+	$(RUN) -m pytest -q -n 2 --dist loadfile
+
+lint: $(DEV)
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+	$(dir $(RUN))lint-imports
+
+# The tables of docs/results.md. REFH_DATA names the folder that holds recordings/.
+accuracy: $(BASE)
+	$(RUN) -m benchmarks.accuracy "$$REFH_DATA/recordings" --out runs/accuracy
+
+# Everything that needs a GPU: its tests, its benchmark, and the paper's full experiments.
+gpu: $(DEV)
+	$(RUN) -c "from refh.devices import resolve_device; resolve_device('cuda')"
+	$(RUN) -m pytest -q -m gpu
+	$(RUN) -m benchmarks.speed
+	$(RUN) -m training.reproduce balls --preset full --device cuda --out runs/balls
+	$(RUN) -m training.reproduce oscillator --preset full --device cuda --out runs/oscillator
+
+.venv/base.stamp: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install -q $(CONSTRAINTS) -e .
+	touch $@
+
+.venv/dev.stamp: .venv/base.stamp
+	.venv/bin/python -m pip install -q $(CONSTRAINTS) -e '.[dev,ray]'
+	touch $@

@@ -1,0 +1,62 @@
+"""`make demo`: train, serve, replay and generate, with the commands that a user would type."""
+
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import refh
+from refh_client import Client
+
+FOLDER = Path("runs/demo")
+SHADES = " .:-=+*#%@"
+
+
+def announce(module: str, *arguments: object) -> list[str]:
+    words = ["-m", module, *map(str, arguments)]
+    print(f"\n$ python {shlex.join(words)}", flush=True)
+    return [sys.executable, *words]
+
+
+def run(module: str, *arguments: object) -> None:
+    if status := subprocess.run(announce(module, *arguments), check=False).returncode:
+        sys.exit(status)
+
+
+def show_sample(client: Client, steps: int = 480, rows: int = 15) -> None:
+    print(f"\nGET /generate?steps={steps}&seed=0")
+    frames = client.generate(steps, seed=0).frames[0]
+    busiest = np.sort(np.argsort(frames.sum(0))[-rows:])
+    columns = frames[:, busiest].reshape(80, -1, len(busiest)).mean(1).T
+    print("The busiest channels of a sample, with time running backwards to the right:")
+    for channel, row in zip(busiest, columns / (columns.max() + 1e-6), strict=True):
+        print(f"{channel:5} {''.join(SHADES[int(level * len(SHADES))] for level in row)}")
+
+
+def main(data: str) -> None:
+    simulated = data.startswith("sim:")
+    checkpoint = (
+        FOLDER / f"{data.removeprefix('sim:') if simulated else Path(data).stem}.safetensors"
+    )
+    run("training.fit", data, "--out", checkpoint)
+    recording = checkpoint.with_suffix(".npz") if simulated else Path(data)
+    if simulated:
+        refh.read(data).save(recording)
+    serve = announce("service", checkpoint, "--port", 0, "--json")
+    with subprocess.Popen(serve, stdout=subprocess.PIPE) as service:
+        try:
+            assert service.stdout
+            url = json.loads(service.stdout.readline())["url"]
+            run("refh_client.replay", recording, "--url", url, "--seconds", 250)
+            with Client(url) as client:
+                show_sample(client)
+        finally:
+            service.terminate()
+    print(f"\nTo serve it again: .venv/bin/python -m service {shlex.quote(str(checkpoint))}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
