@@ -7,6 +7,7 @@ import orjson
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from refh.errors import FrameError, RefhError
 
@@ -41,7 +42,7 @@ def invalid(errors: Any) -> Problem:
 
 
 def install_handlers(app: FastAPI) -> None:
-    for kind in (RefhError, RequestValidationError, HTTPException, Exception):
+    for kind in (RefhError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _handle)
 
 
@@ -62,6 +63,8 @@ def _as_problem(error: Exception) -> Problem:
             return Problem(422, "invalid_request", str(error))
         case RequestValidationError():
             return invalid(error.errors())
+        case ClientDisconnect():
+            return Problem(400, "invalid_request", "the connection closed before the body ended")
         case HTTPException(status_code=404):
             return Problem(404, "not_found", "there is no such route; /docs lists them")
         case HTTPException(status_code=405):

@@ -56,13 +56,16 @@ def learn(
 def add_readouts(
     dynamics: Dynamics, data: TrainingData, device: str, decoder: Decoder | None = None
 ) -> Core:
+    """The supervised filters are solved together with their decoder, and bring it along."""
     sample = Transitions.sample(dynamics, data)
-    _check_learned(dynamics, sample, data)
-    centre = sample.features.mean(0)
-    if decoder is None and data.output_names:
-        decoder, _ = fit_decoder(dynamics, data, centre, running_averages(data.recording.bin_s))
+    if decoder is None:
+        _check_learned(dynamics, sample, data)
+        centre, decays = sample.features.mean(0), running_averages(data.recording.bin_s)
+        if data.output_names:
+            decoder, _ = fit_decoder(dynamics, data, centre, decays)
+        else:
+            decoder = no_decoder(len(centre))
     predictor = fit_predictor(sample, data, device)
-    decoder = decoder or no_decoder(len(centre))
     core = Core(data.family, dynamics, predictor, decoder, data.mean, origins=np.zeros(0))
     core = replace(core, origins=_origins(core, data))
     if not is_finite(core):
@@ -72,7 +75,8 @@ def add_readouts(
 
 def _learner(data: TrainingData, options: Options, device: str) -> Learner:
     if options.model in HARMONIUMS:
-        recipe = choose_recipe(options.recipe, options.model, data.family, data.channels, len(data))
+        shape = data.channels, len(data), data.recording.image_shape is not None
+        recipe = choose_recipe(options.recipe, options.model, data.family, *shape)
         recipe = recipe.adjusted(options.hidden, options.updates, options.rate_scale)
         return HarmoniumLearner(options.model, recipe, Material.of(data, device), options.seed)
     if options.model in NETWORKS:

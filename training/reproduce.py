@@ -1,6 +1,7 @@
 """`python -m training.reproduce`: the paper's Fig. 4 and Table 1."""
 
 import json
+import os
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal
@@ -51,6 +52,8 @@ def reproduce(
     pending = [one for one in runs if one.load(out) is None]
     note(f"{len(runs) - len(pending)} of {len(runs)} runs are already done.")
     if pending:
+        # CUDA reads this as it starts. Its default lets only eight streams overlap.
+        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
         try:
             _work(pending, out, "cpu" if ray else resolve_device(device), jobs, ray)
         except KeyboardInterrupt:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from refh_client.errors import ClientError
 
 FORMAT_VERSION = 1
+_MAKE_ONE = "write one with refh.read(source).save(path)"
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Playback:
 
 def read_playback(path: Path, bin_s: float | None) -> Playback:
     if not path.is_file():
-        raise ClientError(f"{path}: no such file; give a native .npz recording")
+        raise ClientError(f"{path}: no such file; give a native .npz, or {_MAKE_ONE}")
     try:
         with np.load(path, allow_pickle=False) as file:
             return _assemble(file, bin_s)
@@ -33,7 +34,7 @@ def read_playback(path: Path, bin_s: float | None) -> Playback:
     except Exception as error:  # Damaged archives fail in many ways, in three libraries.
         raise ClientError(
             f"{path}: it is not a whole native recording (truncated, or another format); "
-            "write one with refh.read(source).save(path)"
+            f"{_MAKE_ONE}"
         ) from error
 
 

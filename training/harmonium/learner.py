@@ -25,7 +25,6 @@ BLOCK = 25
 RESTART_S = 3.0
 """See `Harmonium`. Twice this, and the decoder's averages, must pass well within ten seconds."""
 
-MEAN_RUN = 300
 HIDDEN_CENTRE = 0.15
 INITIAL_SD = 0.01
 LARGEST_WEIGHT = 200.0
@@ -142,7 +141,7 @@ class HarmoniumLearner:
         if not recipe.adam:
             most = recipe.trajectory
             stretches = [(t, min(t + most, b)) for a, b in stretches for t in range(a, b, most)]
-        mean_run = MEAN_RUN if recipe.adam else None
+        mean_run = recipe.trajectory if recipe.adam else None
         return Lanes(stretches, (members, recipe.lanes), recipe.window, mean_run, self._generator)
 
     def _tensors(self) -> dict[str, Tensor]:

@@ -21,8 +21,8 @@ class Recipe:
     adam: bool = False
     """AdamW on centred units, with lanes that jump anywhere. Otherwise the paper's momentum."""
     draws: int = 1
-    trajectory: int = 100
-    """Without `adam`: the frames that a filter sees before it starts again from zero."""
+    trajectory: int = 300
+    """The frames that a filter sees before it starts again from zero. With `adam`, on average."""
     epochs: int = 0
     """If set, the rates fall by 1.1 an epoch as momentum rises. Otherwise they fall linearly."""
     static_updates: int = 0
@@ -48,11 +48,13 @@ class Recipe:
         )
 
 
-def choose_recipe(name: str, kind: str, family: Family, channels: int, frames: int) -> Recipe:
+def choose_recipe(
+    name: str, kind: str, family: Family, channels: int, frames: int, images: bool = False
+) -> Recipe:
     hidden = int(np.clip(4 * channels, 240, 400))
     if name == "paper":
         return _paper(kind, family, hidden)
-    return _tuned(kind, family, hidden, frames)
+    return (_tuned_for_images if images else _tuned)(kind, hidden, frames)
 
 
 def _paper(kind: str, family: Family, hidden: int) -> Recipe:
@@ -62,15 +64,26 @@ def _paper(kind: str, family: Family, hidden: int) -> Recipe:
         return Recipe(hidden, 90_000, 40, 1, 1, rates, 0.001, trajectory=1000, epochs=90)
     rate, recurrent = (1 / 1500, 1 / 150) if family is POISSON else (1 / 100, 1 / 100)
     rates = (rate, recurrent, rate, rate, rate)
-    return Recipe(hidden, 100_000, 1, 100, 25, rates, 0.0, static_updates=12_000)
+    return Recipe(hidden, 100_000, 1, 100, 25, rates, 0.0, trajectory=100, static_updates=12_000)
 
 
-def _tuned(kind: str, family: Family, hidden: int, frames: int) -> Recipe:
-    rates = (1.5e-3, 3e-3, 3e-3, 3e-3, 3e-3)
+def _tuned(kind: str, hidden: int, frames: int) -> Recipe:
+    """Spike counts are noisy and few, so they want strong decay and a short schedule."""
     updates = int(np.clip(frames, 2000, 10_000))
-    recipe = Recipe(hidden, updates, 100, 1, 1, rates, 0.1, adam=True, draws=3)
+    if kind == "refh":
+        return Recipe(hidden, updates, 100, 1, 1, _rates(3e-3), 0.1, adam=True, draws=3)
     if kind == "trbm":
-        return replace(recipe, updates=updates // 2, sweeps=5, draws=1)
-    if kind == "rtrbm":
-        return replace(recipe, updates=updates // 2, lanes=16, window=25, sweeps=5, draws=1)
-    return recipe
+        return Recipe(hidden, updates // 2, 100, 1, 5, _rates(3e-3), 0.1, adam=True)
+    return Recipe(hidden, updates // 2, 8, 50, 5, _rates(5e-3), 0.05, adam=True, trajectory=1000)
+
+
+def _tuned_for_images(kind: str, hidden: int, frames: int) -> Recipe:
+    """Every kind gets the same updates, frames and sweeps, so that they can be compared."""
+    updates = int(np.clip(0.3 * frames, 2000, 24_000))
+    lanes, window = (10, 10) if kind == "rtrbm" else (100, 1)
+    draws = 3 if kind == "refh" else 1
+    return Recipe(hidden, updates, lanes, window, 3, _rates(1e-2), 0.01, adam=True, draws=draws)
+
+
+def _rates(rate: float) -> tuple[float, float, float, float, float]:
+    return rate / 2, rate, rate, rate, rate
