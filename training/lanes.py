@@ -37,9 +37,9 @@ class Frames:
 class Lanes:
     """Hands out the next `window` frames of each lane. No step reads a value back from the device.
 
-    A lane that reaches the end of its stretch jumps elsewhere, and its filter starts from zero.
-    With `mean_run`, it jumps to any frame, and also by chance after about that many frames.
-    Without, it jumps to the start of a stretch.
+    A lane that reaches the end of its stretch jumps to the start of another, and its filter starts
+    from zero. Were it to land anywhere, early frames would be seen far less often than late ones.
+    With `mean_run`, lanes also start anywhere, and jump anywhere after about that many frames.
     """
 
     def __init__(
@@ -51,30 +51,36 @@ class Lanes:
         generator: torch.Generator,
     ) -> None:
         device = generator.device
-        bounds = np.array(stretches)
-        lengths = bounds[:, 1] - bounds[:, 0]
         self.window = fitting_window(stretches, window)
-        bounds = bounds[lengths >= self.window]
+        bounds = np.array([(a, b) for a, b in stretches if b - a >= self.window])
+        self._starts = torch.tensor(bounds, device=device)
+        self._places = self._starts
         if mean_run:
-            places = bounds[:, 1] - bounds[:, 0] - self.window + 1
-            starts = np.concatenate([np.arange(a, b - self.window + 1) for a, b in bounds])
-            bounds = np.stack([starts, np.repeat(bounds[:, 1], places)], axis=1)
-        self._places = torch.tensor(bounds, device=device)
+            frames = [np.arange(a, b - self.window + 1) for a, b in bounds]
+            stops = np.repeat(bounds[:, 1], [len(run) for run in frames])
+            self._places = torch.tensor(np.stack([np.concatenate(frames), stops], 1), device=device)
         self._chance = self.window / mean_run if mean_run else 0.0
         self._offsets = torch.arange(self.window, device=device)[:, None]
-        self._generator = generator
-        self.cursor = torch.zeros((*shape, 2), dtype=torch.int64, device=device)
+        self._shape, self._generator = shape, generator
+        self.cursor = self._pick(self._places)
         """Each lane's next frame, and the end of its stretch."""
 
     def next(self) -> tuple[Tensor, Tensor]:
         """For (M, B) lanes: (M, window, B) frame indices, and which of the lanes jumped."""
         position, stop = self.cursor.unbind(-1)
-        shape, device, generator = position.shape, position.device, self._generator
         jumped = stop - position < self.window
+        torch.where(jumped[..., None], self._pick(self._starts), self.cursor, out=self.cursor)
         if self._chance:
-            jumped |= torch.rand(shape, generator=generator, device=device) < self._chance
-        picks = torch.randint(len(self._places), shape, generator=generator, device=device)
-        torch.where(jumped[..., None], self._places[picks], self.cursor, out=self.cursor)
+            luck = torch.rand(self._shape, generator=self._generator, device=position.device)
+            lucky = luck < self._chance
+            torch.where(lucky[..., None], self._pick(self._places), self.cursor, out=self.cursor)
+            jumped |= lucky
         index = position[:, None] + self._offsets
         position += self.window
         return index, jumped
+
+    def _pick(self, places: Tensor) -> Tensor:
+        generator = self._generator
+        return places[
+            torch.randint(len(places), self._shape, generator=generator, device=places.device)
+        ]

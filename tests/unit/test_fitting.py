@@ -113,10 +113,16 @@ def test_lanes_run_on_in_order_and_never_cross_a_trial(lengths, window, mean_run
     trial = np.repeat(np.arange(len(lengths)), lengths)
     stretches = np.stack([edges[:-1], edges[1:]], axis=1).tolist()
     lanes = Lanes(stretches, (2, 3), window, mean_run, torch.Generator().manual_seed(0))
-    last = np.full((2, 3), -5)
+    last = lanes.next()[0][:, -1].numpy()
     for _ in range(15):
         index, jumped = (tensor.numpy() for tensor in lanes.next())
         assert (np.diff(index, axis=1) == 1).all()
         assert (trial[index[:, 0]] == trial[index[:, -1]]).all()
         assert (jumped | (index[:, 0] == last + 1) & ~np.isin(index[:, 0], edges)).all()
         last = index[:, -1]
+
+
+def test_lanes_see_the_start_and_the_end_of_a_trial_equally_often():
+    lanes = Lanes([(0, 50), (50, 150)], (1, 200), 1, 1000, torch.Generator().manual_seed(0))
+    visits = np.bincount(np.concatenate([lanes.next()[0].flatten() for _ in range(1000)]))
+    np.testing.assert_allclose(visits, visits.mean(), rtol=0.15)

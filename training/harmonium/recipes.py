@@ -21,7 +21,7 @@ class Recipe:
     adam: bool = False
     """AdamW on centred units, with lanes that jump anywhere. Otherwise the paper's momentum."""
     draws: int = 1
-    trajectory: int = 300
+    trajectory: int = 1000
     """The frames that a filter sees before it starts again from zero. With `adam`, on average."""
     epochs: int = 0
     """If set, the rates fall by 1.1 an epoch as momentum rises. Otherwise they fall linearly."""
@@ -61,7 +61,7 @@ def _paper(kind: str, family: Family, hidden: int) -> Recipe:
     """The paper has one schedule for its Poisson data and one for its images."""
     if kind == "refh" and family is POISSON:
         rates = (1 / 500, 1 / 50, 1 / 120, 1 / 120, 1 / 12)
-        return Recipe(hidden, 90_000, 40, 1, 1, rates, 0.001, trajectory=1000, epochs=90)
+        return Recipe(hidden, 90_000, 40, 1, 1, rates, 0.001, epochs=90)
     rate, recurrent = (1 / 1500, 1 / 150) if family is POISSON else (1 / 100, 1 / 100)
     rates = (rate, recurrent, rate, rate, rate)
     return Recipe(hidden, 100_000, 1, 100, 25, rates, 0.0, trajectory=100, static_updates=12_000)
@@ -71,10 +71,10 @@ def _tuned(kind: str, hidden: int, frames: int) -> Recipe:
     """Spike counts are noisy and few, so they want strong decay and a short schedule."""
     updates = int(np.clip(frames, 2000, 10_000))
     if kind == "refh":
-        return Recipe(hidden, updates, 100, 1, 1, _rates(3e-3), 0.1, adam=True, draws=3)
+        return Recipe(hidden, updates, 100, 1, 2, _rates(3e-3), 0.2, adam=True, draws=10)
     if kind == "trbm":
         return Recipe(hidden, updates // 2, 100, 1, 5, _rates(3e-3), 0.1, adam=True)
-    return Recipe(hidden, updates // 2, 8, 50, 5, _rates(5e-3), 0.05, adam=True, trajectory=1000)
+    return Recipe(hidden, updates // 2, 8, 50, 5, _rates(5e-3), 0.05, adam=True)
 
 
 def _tuned_for_images(kind: str, hidden: int, frames: int) -> Recipe:
