@@ -71,7 +71,7 @@ def _tuned(kind: str, hidden: int, frames: int) -> Recipe:
     """Spike counts are noisy and few, so they want strong decay and a short schedule."""
     updates = int(np.clip(frames, 2000, 10_000))
     if kind == "refh":
-        return Recipe(hidden, updates, 100, 1, 2, _rates(3e-3), 0.2, adam=True, draws=10)
+        return Recipe(hidden, updates, 100, 1, 2, _rates(3e-3), 0.2, adam=True, draws=5)
     if kind == "trbm":
         return Recipe(hidden, updates // 2, 100, 1, 5, _rates(3e-3), 0.1, adam=True)
     return Recipe(hidden, updates // 2, 8, 50, 5, _rates(5e-3), 0.05, adam=True)
