@@ -21,6 +21,7 @@ VALIDATION = 0.2
 """Settings are chosen on this last share of the training part, never on the held-out part."""
 
 _BLOCK = 2048
+_BLOCK_VALUES = 2**23
 
 
 def first_held_out(frames: int, holdout: float) -> int:
@@ -91,15 +92,23 @@ class TrainingData:
 
     def features(self, dynamics: Dynamics) -> Iterator[tuple[slice, bool, Floats]]:
         """Filter the data in blocks. Yields the frames, whether they open a trial, and features."""
-        for start, stop in self.recording.segments():
-            state = np.zeros((1, dynamics.size), dtype=np.float32)
-            for first in range(start, stop, _BLOCK):
-                frames = slice(first, min(first + _BLOCK, stop))
+        segments = np.array(self.recording.segments())
+        longest = int(np.diff(segments).max())
+        # Short trials are filtered several at a time. Each still comes out whole and in order.
+        together = max(_BLOCK_VALUES // (longest * dynamics.size), 1) if longest <= _BLOCK else 1
+        for trial in range(0, len(segments), together):
+            starts, stops = segments[trial : trial + together].T
+            state = np.zeros((len(starts), dynamics.size), dtype=np.float32)
+            length = (stops - starts).max()
+            for offset in range(0, length, _BLOCK):
+                times = np.arange(offset, min(offset + _BLOCK, length))[:, None] + starts
                 rows = []
-                for counts in self.filled(frames):
-                    state = dynamics.step(state, counts[None])
+                for counts in self.filled(np.minimum(times, stops - 1)):
+                    state = dynamics.step(state, counts)
                     rows.append(dynamics.features(state))
-                yield frames, first == start, np.concatenate(rows)
+                for first, stop, block in zip(times[0], stops, np.stack(rows, 1), strict=True):
+                    frames = min(len(block), stop - first)
+                    yield slice(first, first + frames), offset == 0, block[:frames]
 
 
 def _choose_family(recording: Recording, name: str | None) -> Family:

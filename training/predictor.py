@@ -59,7 +59,7 @@ def fit_predictor(sample: Transitions, data: TrainingData, device: str) -> Predi
     values, vectors = torch.linalg.eigh((x.T @ x).double() / len(x))
     values, vectors = values.clamp(min=0).float(), vectors.float()
     x = x @ vectors
-    penalties = [float(p * (values.mean() + 1e-12)) for p in PENALTIES]
+    penalties = (PENALTIES * (float(values.mean()) + 1e-12)).tolist()
     mean, carry = torch.tensor(data.mean, device=device), 0.0
     if data.family is POISSON:
         W, b = _fit_poisson(x, following, mean, values, penalties)

@@ -8,6 +8,6 @@ from refh.recording import Recording
 from refh.simulate import balls, oscillator
 
 SIMULATIONS: dict[str, Callable[[], Recording]] = {
-    "sim:oscillator": lambda: oscillator.simulate(100, 1000, np.random.default_rng(0)),
+    "sim:oscillator": lambda: oscillator.simulate(400, 1000, np.random.default_rng(0)),
     "sim:balls": lambda: balls.simulate(1000, 100, np.random.default_rng(0)),
 }

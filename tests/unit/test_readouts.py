@@ -97,3 +97,12 @@ def test_the_held_out_part_cannot_reach_the_weights(recording, model):
 
 def test_the_split_does_not_lose_a_frame_to_rounding():
     assert all(first_held_out(10 * n, 0.9) == n for n in range(1, 500))
+
+
+@pytest.mark.parametrize("cuts", [[], [3, 700, 710, 2000], [2500]])
+def test_the_features_for_training_are_those_of_a_stream(model, cuts):
+    recording = reaching(2600, trial=np.searchsorted(cuts, np.arange(2600), side="right"))
+    frames, opens, blocks = zip(*TrainingData(recording).features(model.core.dynamics), strict=True)
+    assert np.concatenate([np.arange(2600)[part] for part in frames]).tolist() == list(range(2600))
+    assert [part.start for part, new in zip(frames, opens, strict=True) if new] == [0, *cuts]
+    np.testing.assert_allclose(np.concatenate(blocks), model.filter(recording).hidden, atol=1e-4)

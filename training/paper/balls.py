@@ -47,7 +47,7 @@ def _readout_data() -> TrainingData:
 
 
 @cache
-def material(recipe: str, device: str) -> Material:
+def material(device: str) -> Material:
     centres = balls.move(TRIALS, FRAMES, np.random.default_rng(2)).reshape(-1, balls.BALLS, 2)
     frames, data = _Rendered(torch.tensor(centres, device=device)), _readout_data()
     stretches = [(t, t + FRAMES) for t in range(0, len(centres), FRAMES)]

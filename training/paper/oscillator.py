@@ -14,7 +14,7 @@ from training.harmonium.learner import HarmoniumLearner, Material
 from training.paper import filters
 from training.paper.runs import Result, Run
 
-TRIALS = {"tuned": 80, "paper": 2000}
+TRIALS = 2000
 """The paper draws 40,000 new frames every five epochs, which is two million in all."""
 
 
@@ -24,8 +24,8 @@ def test_set() -> Recording:
 
 
 @cache
-def material(recipe: str, device: str) -> Material:
-    recording = oscillator.simulate(TRIALS[recipe], 1000, np.random.default_rng(2))
+def material(device: str) -> Material:
+    recording = oscillator.simulate(TRIALS, 1000, np.random.default_rng(2))
     return Material.of(TrainingData(recording), device)
 
 

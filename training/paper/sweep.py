@@ -103,7 +103,7 @@ def on_gpu(runs: list[Run], show: Callable[[float], None]) -> Iterator[tuple[Run
 
 def _learner(runs: list[Run], device: str) -> HarmoniumLearner:
     run = runs[0]
-    material = _EXPERIMENTS[run.experiment].material(run.recipe, device)
+    material = _EXPERIMENTS[run.experiment].material(device)
     shape = len(material.mean), len(material.frames.values), run.experiment == "balls"
     recipe = choose_recipe(run.recipe, run.kind, material.family, *shape)
     recipe = recipe.adjusted(run.hidden, run.updates, None)
