@@ -8,9 +8,10 @@ from refh.models.base import Dynamics
 
 @dataclass(frozen=True, eq=False)
 class Wiener(Dynamics):
-    """The state is the last `bins` frames less their mean, the newest first."""
+    """The state is the last `bins` frames, standardised, the newest first."""
 
     mean: Array
+    sd: Array
     bins: int
 
     directions = ()
@@ -20,7 +21,7 @@ class Wiener(Dynamics):
         return self.bins * len(self.mean)
 
     def step(self, state: Array, counts: Array) -> Array:
-        return join([counts - self.mean, state[:, : self.size - len(self.mean)]])
+        return join([(counts - self.mean) / self.sd, state[:, : self.size - len(self.mean)]])
 
     def features(self, state: Array) -> Array:
         return state

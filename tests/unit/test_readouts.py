@@ -16,12 +16,16 @@ from training import decoder, predictor
 from training.data import TrainingData, first_held_out
 
 
+def window(data, bins):
+    return Wiener(data.mean, np.ones_like(data.mean), bins)
+
+
 def test_the_decoder_is_ridge_regression_on_running_averages(monkeypatch):
     behavior = reaching(5000).behavior.copy()
     behavior[100:900, 1] = np.nan
     data = TrainingData(reaching(5000, behavior=behavior, trial=np.arange(5000) // 3000))
     monkeypatch.setattr(decoder, "PENALTIES", np.array([0.1]))
-    fitted, _ = decoder.fit_decoder(Wiener(data.mean, 1), data, 0 * data.mean, [0.0, 0.8])
+    fitted, _ = decoder.fit_decoder(window(data, 1), data, 0 * data.mean, [0.0, 0.8])
 
     features, design, ours = data.filled() - data.mean, [], []
     for t, row in enumerate(features):
@@ -39,7 +43,7 @@ def test_the_decoder_is_ridge_regression_on_running_averages(monkeypatch):
 
 def test_the_predictor_is_poisson_regression(monkeypatch, recording):
     data = TrainingData(recording)
-    sample = predictor.Transitions.sample(Wiener(data.mean, 2), data)
+    sample = predictor.Transitions.sample(window(data, 2), data)
     monkeypatch.setattr(predictor, "PENALTIES", np.array([0.3]))
     ours = predictor.fit_predictor(sample, data, "cpu").predict(sample.features, None, POISSON)
     penalty = 0.3 * sample.features.var(0).mean() * data.mean.mean()
@@ -52,7 +56,7 @@ def test_the_predictor_is_poisson_regression(monkeypatch, recording):
 def test_a_long_recording_is_thinned_for_the_predictor(monkeypatch, recording):
     monkeypatch.setattr(predictor, "MAX_VALUES", 3600)
     data = TrainingData(recording)
-    sample = predictor.Transitions.sample(Wiener(data.mean, 1), data)
+    sample = predictor.Transitions.sample(window(data, 1), data)
     assert len(sample.features) == 100
     np.testing.assert_allclose(sample.features + data.mean, sample.counts, atol=1e-5)
 

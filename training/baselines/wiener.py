@@ -23,5 +23,5 @@ def fit_wiener(data: TrainingData) -> tuple[Wiener, Decoder, dict[str, Any]]:
 
 
 def fit_window(data: TrainingData, bins: int) -> tuple[Wiener, Decoder, float]:
-    wiener = Wiener(data.mean, bins)
+    wiener = Wiener(data.mean, data.sd, bins)
     return wiener, *fit_decoder(wiener, data, np.zeros(wiener.size, np.float32), [0.0])
