@@ -58,6 +58,13 @@ class Bench:
         bits = bits_per_spike(counts[cut:], served["prediction"][cut - 1 : -1], mean)
         return float(np.mean(np.array(r2))), float(np.array(bits))
 
+    def position_error(self, path: Path) -> float:
+        """The oscillator's MSE by the centre of mass of `filtered`, over the optimal filter's."""
+        test = self.data["oscillator_test"]
+        position = oscillator.centre_of_mass(stream(path, test)["filtered"])
+        optimal = filters.mse(filters.OPTIMAL, filters.Reports.of(test))
+        return oscillator.position_mse(position, test.behavior[:, 0]) / optimal
+
     def kinds(self) -> None:
         for name, outputs in SCORED.items():
             for kind in KINDS:
@@ -76,15 +83,9 @@ class Bench:
                 )
 
     def oscillator(self) -> None:
-        test = self.data["oscillator_test"]
-        optimal = filters.mse(filters.OPTIMAL, filters.Reports.of(test))
         fits = [("refh", seed, "tuned") for seed in SEEDS]
-        fits += [("refh", 0, "paper"), ("trbm", 0, "tuned"), ("rtrbm", 0, "tuned")]
-        for fit in fits:
-            position = oscillator.centre_of_mass(
-                stream(self.checkpoint("oscillator", *fit), test)["filtered"]
-            )
-            ratio = oscillator.position_mse(position, test.behavior[:, 0]) / optimal
+        for fit in [*fits, ("refh", 0, "paper"), ("trbm", 0, "tuned"), ("rtrbm", 0, "tuned")]:
+            ratio = self.position_error(self.checkpoint("oscillator", *fit))
             print(f"oscillator {fit}: {ratio:.2f} times the optimal filter's MSE")
 
     def recovery(self) -> None:

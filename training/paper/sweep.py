@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import signal
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +39,8 @@ def on_processes(runs: list[Run], jobs: int | None) -> Iterator[tuple[Run, Resul
     if runs:
         workers = min(jobs or os.cpu_count() or 1, len(runs))
         # Leaving the block kills the workers, so Ctrl-C does not wait for their runs.
-        with multiprocessing.get_context("spawn").Pool(workers) as pool:
+        ignore_ctrl_c = signal.signal, (signal.SIGINT, signal.SIG_IGN)
+        with multiprocessing.get_context("spawn").Pool(workers, *ignore_ctrl_c) as pool:
             yield from pool.imap_unordered(execute, runs)
 
 

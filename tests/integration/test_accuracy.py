@@ -1,0 +1,31 @@
+"""Default options reach their targets through the service. `make accuracy` has the full tables."""
+
+import pytest
+
+import refh
+from benchmarks.accuracy import SCORED, Bench, disturb, dominant_period
+
+
+@pytest.fixture
+def bench(recordings, tmp_path):
+    return Bench(recordings, tmp_path)
+
+
+def test_motor_cortex(bench):
+    path, recording = bench.checkpoint("m1_reach"), bench.data["m1_reach"]
+    r2, bits = bench.score("m1_reach", path, SCORED["m1_reach"])
+    assert r2 >= 0.87
+    assert bits >= 0.062
+    model = refh.load(path)
+    assert disturb(model, recording, places=4).max() < 0.1
+    assert model.generate(10_000, seed=0).frames.mean() == pytest.approx(
+        recording.counts.mean(), 0.1
+    )
+
+
+def test_the_oscillator(bench):
+    path = bench.checkpoint("oscillator")
+    assert bench.position_error(path) <= 2.1
+    assert dominant_period(refh.load(path).generate(10_000, 4, seed=0).frames) == pytest.approx(
+        8.1, 0.1
+    )
