@@ -29,4 +29,6 @@ class Replayed:
             own = None if stream == torch.cuda.default_stream() else stream
             with torch.cuda.graph(self._graph, stream=own):
                 self._update()
+            # Capture resets the generator's offset on its stream, which must not race the replay.
+            torch.cuda.synchronize()
         self._graph.replay()

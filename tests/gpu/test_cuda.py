@@ -15,6 +15,7 @@ from training.data import TrainingData
 from training.harmonium import contrast
 from training.harmonium.learner import HarmoniumLearner, Material
 from training.harmonium.recipes import choose_recipe
+from training.options import NETWORKS
 from training.paper import sweep
 from training.paper.runs import Run
 
@@ -22,8 +23,10 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.mark.parametrize("kind", ALL_KINDS)
-def test_every_kind_trains_as_well_as_on_the_cpu(recording, trained, kind):
-    scores, wanted = quick_fit(recording, kind, "cuda").info.scores, trained(kind).info.scores
+def test_every_kind_trains_as_well_as_on_the_cpu(recording, kind):
+    # The devices draw different random numbers, so both must train until the seed hardly matters.
+    length = {"updates": 400} if kind in NETWORKS else {}
+    scores, wanted = (quick_fit(recording, kind, d, **length).info.scores for d in ("cuda", "cpu"))
     assert scores["mean_r2"] == pytest.approx(wanted["mean_r2"], abs=0.05)
     assert scores["bits_per_spike"] == pytest.approx(wanted["bits_per_spike"], abs=0.03)
 
