@@ -31,7 +31,7 @@ from training.paper import filters
 from training.scores import bits_per_spike, r_squared
 
 SCORED = {"m1_reach": ("vel_x", "vel_y"), "wrist_day0": ("force_x", "force_y")}
-SEEDS = (0, 1, 2)
+SEEDS = {"m1_reach": (0, 1, 2), "wrist_day0": (0,), "oscillator": (0, 1, 2)}
 
 
 class Bench:
@@ -68,7 +68,7 @@ class Bench:
     def kinds(self) -> None:
         for name, outputs in SCORED.items():
             for kind in KINDS:
-                for seed in SEEDS if kind == "refh" else SEEDS[:1]:
+                for seed in SEEDS[name] if kind == "refh" else (0,):
                     r2, bits = self.score(name, self.checkpoint(name, kind, seed), outputs)
                     print(f"{name} {kind} seed {seed}: R² {r2:.3f}, {bits:.4f} bits/spike")
 
@@ -83,14 +83,14 @@ class Bench:
                 )
 
     def oscillator(self) -> None:
-        fits = [("refh", seed, "tuned") for seed in SEEDS]
+        fits = [("refh", seed, "tuned") for seed in SEEDS["oscillator"]]
         for fit in [*fits, ("refh", 0, "paper"), ("trbm", 0, "tuned"), ("rtrbm", 0, "tuned")]:
             ratio = self.position_error(self.checkpoint("oscillator", *fit))
             print(f"oscillator {fit}: {ratio:.2f} times the optimal filter's MSE")
 
     def recovery(self) -> None:
-        for name in (*SCORED, "oscillator"):
-            models = [refh.load(self.checkpoint(name, seed=seed)) for seed in SEEDS]
+        for name, seeds in SEEDS.items():
+            models = [refh.load(self.checkpoint(name, seed=seed)) for seed in seeds]
             for label, chosen in (("as served", models), ("Eq. 12 alone", map(unguarded, models))):
                 errors = np.concatenate([disturb(model, self.data[name]) for model in chosen])
                 print(
@@ -99,8 +99,8 @@ class Bench:
                 )
 
     def samples(self) -> None:
-        for name in (*SCORED, "oscillator"):
-            for seed in SEEDS:
+        for name, seeds in SEEDS.items():
+            for seed in seeds:
                 with serving(self.checkpoint(name, seed=seed)) as client:
                     frames = client.generate(10_000, 4, seed=0).frames
                 ratio = frames.mean() / self.data[name].counts.mean()

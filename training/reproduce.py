@@ -86,10 +86,10 @@ def _work(runs: list[Run], out: Path, device: str, jobs: int | None, ray: str | 
             finished = sweep.on_ray(runs, ray)
         else:
             gpu = [one for one in runs if device == "cuda" and one.kind != "em"]
-            finished = sweep.on_processes([one for one in runs if one not in gpu], jobs)
+            cpu = [one for one in runs if device == "cpu" or one.kind == "em"]
+            finished = sweep.on_processes(cpu, jobs)
             if gpu:
-                first = len(runs) - len(gpu)
-                finished = chain(finished, sweep.on_gpu(gpu, lambda n: show(first + int(n))))
+                finished = chain(finished, sweep.on_gpu(gpu, lambda n: show(len(cpu) + int(n))))
         for done, (one, result) in enumerate(finished, 1):
             one.save(out, result)
             show(done)

@@ -6,6 +6,8 @@ import numpy as np
 
 from refh.families import POISSON, Family
 
+LEAST_HIDDEN, MOST_HIDDEN = 240, 400
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -51,7 +53,7 @@ class Recipe:
 def choose_recipe(
     name: str, kind: str, family: Family, channels: int, frames: int, images: bool = False
 ) -> Recipe:
-    hidden = int(np.clip(4 * channels, 240, 400))
+    hidden = int(np.clip(4 * channels, LEAST_HIDDEN, MOST_HIDDEN))
     if name == "paper":
         return _paper(kind, family, hidden)
     return (_tuned_for_images if images else _tuned)(kind, hidden, frames)
@@ -74,7 +76,8 @@ def _tuned(kind: str, hidden: int, frames: int) -> Recipe:
         return Recipe(hidden, updates, 100, 1, 2, _rates(3e-3), 0.2, adam=True, draws=5)
     if kind == "trbm":
         return Recipe(hidden, updates // 2, 100, 1, 5, _rates(3e-3), 0.1, adam=True)
-    return Recipe(hidden, updates // 2, 8, 50, 5, _rates(5e-3), 0.05, adam=True)
+    # Unlike the rEFH, the RTRBM gains from the largest layer however few the channels.
+    return Recipe(MOST_HIDDEN, updates // 2, 8, 50, 5, _rates(5e-3), 0.05, adam=True)
 
 
 def _tuned_for_images(kind: str, hidden: int, frames: int) -> Recipe:

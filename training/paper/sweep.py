@@ -95,7 +95,10 @@ def on_gpu(runs: list[Run], show: Callable[[float], None]) -> Iterator[tuple[Run
             "side_by_side": count,
         }
         torch.linalg.eigh(torch.eye(2, device="cuda"))  # Its first call is not safe in threads.
-        with ThreadPoolExecutor(8, initializer=torch.cuda.synchronize) as threads, threadpool_limits(2, "blas"):
+        with (
+            ThreadPoolExecutor(8, initializer=torch.cuda.synchronize) as threads,
+            threadpool_limits(2, "blas"),
+        ):
             scores = threads.map(lambda pair: _score(*pair), group)
             for (_, members), results in zip(group, scores, strict=True):
                 for run, result in zip(members, results, strict=True):
