@@ -8,11 +8,16 @@ from refh.models.base import Dynamics
 
 @dataclass(frozen=True, eq=False)
 class Wiener(Dynamics):
-    """The state is the last `bins` frames, standardised, the newest first."""
+    """The state is the last `bins` frames, standardised, the newest first.
+
+    Each step shrinks the older ones by `fade`. Any weights are still possible, but the read-out's
+    penalty then falls more heavily on the distant past.
+    """
 
     mean: Array
     sd: Array
     bins: int
+    fade: float = 1.0
 
     directions = ()
 
@@ -21,7 +26,8 @@ class Wiener(Dynamics):
         return self.bins * len(self.mean)
 
     def step(self, state: Array, counts: Array) -> Array:
-        return join([(counts - self.mean) / self.sd, state[:, : self.size - len(self.mean)]])
+        older = self.fade * state[:, : self.size - len(self.mean)]
+        return join([(counts - self.mean) / self.sd, older])
 
     def features(self, state: Array) -> Array:
         return state

@@ -76,7 +76,7 @@ def _tuned(kind: str, hidden: int, frames: int) -> Recipe:
         return Recipe(hidden, updates, 100, 1, 2, _rates(3e-3), 0.2, adam=True, draws=5)
     if kind == "trbm":
         return Recipe(hidden, updates // 2, 100, 1, 5, _rates(3e-3), 0.1, adam=True)
-    # Unlike the rEFH, the RTRBM gains from the largest layer however few the channels.
+    # Unlike the rEFH, the RTRBM loses nothing by a large layer, and it helps with rare states.
     return Recipe(MOST_HIDDEN, updates // 2, 8, 50, 5, _rates(5e-3), 0.05, adam=True)
 
 
