@@ -17,7 +17,7 @@ demo: $(BASE)
 	$(RUN) scripts/demo.py "$$DATA"
 
 test: $(DEV)
-	$(RUN) -m pytest -q -n 2 --dist loadfile
+	$(RUN) -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(DEV)
 	$(RUN) -m ruff check .

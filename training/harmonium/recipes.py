@@ -71,7 +71,8 @@ def _paper(kind: str, family: Family, hidden: int) -> Recipe:
 
 def _tuned(kind: str, hidden: int, frames: int) -> Recipe:
     """Spike counts are noisy and few, so they want strong decay and a short schedule."""
-    updates = int(np.clip(frames, 2000, 10_000))
+    # A recording of a minute or two is soon learned by heart, so it gets fewer passes as well.
+    updates = int(np.clip(frames * min(frames / 3000, 1), 200, 10_000))
     if kind == "refh":
         return Recipe(hidden, updates, 100, 1, 2, _rates(3e-3), 0.2, adam=True, draws=5)
     if kind == "trbm":
