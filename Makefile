@@ -13,8 +13,9 @@ endif
 
 .PHONY: demo test lint accuracy gpu
 
+# Reading options go in READ: make demo DATA=day0.mat READ='--behavior force'
 demo: $(BASE)
-	$(RUN) scripts/demo.py "$$DATA"
+	$(RUN) scripts/demo.py "$$DATA" $(READ)
 
 test: $(DEV)
 	$(RUN) -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder

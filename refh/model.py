@@ -1,6 +1,8 @@
 """A trained model and its streams, as a Python program uses them."""
 
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from refh.files import PathLike, write_atomically
 from refh.frames import check_frame, check_frames
 from refh.recording import Recording
 from refh.rollout import Forecast, Samples
+
+_BLOCK = 1024
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,7 @@ class Model:
         """The outputs of a new stream for (T, N) counts, or for each trial of a `Recording`."""
         if not isinstance(counts, Recording):
             return self.stream().observe_many(counts)
-        order = self.columns_of(counts)
-        restarts = {start for start, _ in counts.segments()}
-        return _scan(self.core, self.core.initial_state(1), counts.frames()[:, order], restarts)[1]
+        return Step(**gather(scan_recording(self, counts, FIELDS), len(counts)))
 
     def columns_of(self, recording: Recording) -> list[int]:
         """Where the recording has each of the model's channels. Refuses one that does not fit."""
@@ -117,8 +119,8 @@ class Stream:
         """Advance by (T, N) counts, in order. A `None` frame was lost whole."""
         core = self.model.core
         checked = check_frames(frames, core.family, self.model.info.channel_ids)
-        self._state, steps = _scan(core, self._state, checked, set())
-        return steps
+        self._state, outputs = _scan(core, self._state, checked, FIELDS)
+        return Step(**outputs)
 
     def predict(self, steps: int = 1) -> Forecast:
         """The expected frames and behaviour ahead. The stream is left alone."""
@@ -146,18 +148,48 @@ def _frozen(array: Floats) -> Floats:
     return copy
 
 
-def _scan(core: Core, state: Floats, frames: Floats, restarts: set[int]) -> tuple[Floats, Step]:
-    """One frame at a time, so that the numbers are a live stream's to the last bit."""
-    _, shapes = core.advance(state, core.mean_counts[None], FIELDS)
-    columns: dict[str, Any] = {
-        name: None if row is None else np.empty((len(frames), *row.shape[1:]), dtype=np.float32)
-        for name, row in shapes.items()
+def scan_recording(
+    model: Model, recording: Recording, fields: Collection[str], first: int = 0
+) -> Iterator[tuple[slice, dict[str, Any]]]:
+    """The outputs from frame `first` on, a block at a time. Each trial is a new stream."""
+    core, order = model.core, model.columns_of(recording)
+    for start, stop in recording.segments():
+        if stop <= first:
+            continue
+        state = core.initial_state(1)
+        for a, b in pairwise(sorted({*range(start, stop, _BLOCK), max(start, first), stop})):
+            frames = recording.frames(slice(a, b))[:, order]
+            state, outputs = _scan(core, state, frames, fields if a >= first else ())
+            if a >= first:
+                yield slice(a, b), outputs
+
+
+def gather(blocks: Iterable[tuple[slice, dict[str, Any]]], frames: int) -> dict[str, Any]:
+    """Blocks of outputs as whole arrays."""
+    whole: dict[str, Any] = {}
+    for place, outputs in blocks:
+        whole = whole or _empty_like(outputs, frames)
+        for name, block in outputs.items():
+            if block is not None:
+                whole[name][place] = block
+    return whole
+
+
+def _empty_like(outputs: dict[str, Any], frames: int) -> dict[str, Any]:
+    return {
+        name: None if rows is None else np.empty((frames, *rows.shape[1:]), dtype=rows.dtype)
+        for name, rows in outputs.items()
     }
+
+
+def _scan(
+    core: Core, state: Floats, frames: Floats, fields: Collection[str]
+) -> tuple[Floats, dict[str, Any]]:
+    """One frame at a time, so that the numbers are a live stream's to the last bit."""
+    columns = _empty_like(core.advance(state, core.mean_counts[None], fields)[1], len(frames))
     for t in range(len(frames)):
-        if t in restarts:
-            state = core.initial_state(1)
-        state, outputs = core.advance(state, frames[t : t + 1], FIELDS)
+        state, outputs = core.advance(state, frames[t : t + 1], fields)
         for name, row in outputs.items():
             if row is not None:
                 columns[name][t] = row[0]
-    return state, Step(**columns)
+    return state, columns

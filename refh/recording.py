@@ -1,8 +1,10 @@
 """Binned counts and what was recorded beside them: what every reader returns."""
 
 import hashlib
+import json
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -17,6 +19,9 @@ from refh.files import PathLike, write_atomically
 
 FORMAT_VERSION = 1
 
+PERIODS = {"radians": math.tau, "degrees": 360.0}
+BEHAVIOR_TYPES = ("value", *PERIODS, "category")
+
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Recording:
@@ -27,22 +32,28 @@ class Recording:
         bin_s: The width of a bin in seconds.
         behavior: (T, K) values to decode, NaN where unlabelled.
         behavior_names: K distinct names; `behavior_0`, ... by default.
+        behavior_types: For each, `value` (the default), `radians`, `degrees` or `category`.
+        category_names: By output, the texts that a category's numbers 0, 1, ... stand for.
         channel_ids: N distinct ids; `"0"`, `"1"`, ... by default.
         observed: (T, N), false where a count is unknown.
         start_s: The time at which the first bin starts.
         trial: (T,). A filter restarts wherever this changes.
         image_shape: (height, width), if each frame is an image.
+        notes: What a reader chose, in sentences. They are not saved.
     """
 
     counts: NDArray[Any]
     bin_s: float
     behavior: Floats
     behavior_names: tuple[str, ...]
+    behavior_types: tuple[str, ...]
+    category_names: dict[str, tuple[str, ...]]
     channel_ids: tuple[str, ...]
     observed: NDArray[np.bool_] | None
     start_s: float
     trial: NDArray[Any] | None
     image_shape: tuple[int, ...] | None
+    notes: tuple[str, ...]
 
     def __init__(
         self,
@@ -51,30 +62,37 @@ class Recording:
         *,
         behavior: ArrayLike | None = None,
         behavior_names: Sequence[str] | None = None,
+        behavior_types: Sequence[str] | None = None,
+        category_names: Mapping[str, Sequence[str]] | None = None,
         channel_ids: Sequence[str] | None = None,
         observed: ArrayLike | None = None,
         start_s: float = 0.0,
         trial: ArrayLike | None = None,
         image_shape: Sequence[int] | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
         table = _numbers(counts, "counts")
         if table.ndim != 2 or 0 in table.shape:
             raise RecordingError(f"counts has shape {table.shape}; expected (frames, channels)")
         frames, channels = table.shape
-        mask = _check_observed(observed, table.shape)
+        mask = check_observed(observed, table.shape)
         labels = _check_behavior(behavior, table.shape)
+        outputs = _names(behavior_names, labels.shape[1], "behavior_names", "behavior_")
+        if mask is not None and table.any(where=~mask):
+            table = np.where(mask, table, 0)
         fields = {
-            "counts": _check_counts(table if mask is None else np.where(mask, table, 0)),
-            "bin_s": _seconds(bin_s, "bin_s"),
+            "counts": check_counts(table),
+            "bin_s": seconds(bin_s, "bin_s"),
             "behavior": labels,
-            "behavior_names": _names(
-                behavior_names, labels.shape[1], "behavior_names", "behavior_"
-            ),
+            "behavior_names": outputs,
+            "behavior_types": _check_types(behavior_types, len(outputs)),
+            "category_names": _check_category_names(category_names or {}, outputs, labels),
             "channel_ids": _names(channel_ids, channels, "channel_ids", ""),
             "observed": mask,
-            "start_s": _seconds(start_s, "start_s"),
-            "trial": _check_trial(trial, frames),
+            "start_s": seconds(start_s, "start_s"),
+            "trial": check_trial(trial, frames),
             "image_shape": _check_image_shape(image_shape, channels),
+            "notes": tuple(notes),
         }
         self.__dict__.update(fields)
         if self.bin_s <= 0:
@@ -125,8 +143,11 @@ class Recording:
     def save(self, path: PathLike) -> None:
         """Write the native `.npz`."""
         arrays: dict[str, Any] = {k: v for k, v in vars(self).items() if v is not None}
+        del arrays["notes"]
+        if texts := arrays.pop("category_names"):
+            arrays["category_names"] = json.dumps(texts)
         if not self.behavior_names:
-            del arrays["behavior"], arrays["behavior_names"]
+            del arrays["behavior"], arrays["behavior_names"], arrays["behavior_types"]
         with write_atomically(path) as file:
             np.savez_compressed(file, format_version=FORMAT_VERSION, **arrays)
 
@@ -141,14 +162,14 @@ def _numbers(values: ArrayLike, name: str) -> NDArray[Any]:
     return array
 
 
-def _seconds(value: ArrayLike, name: str) -> float:
+def seconds(value: ArrayLike, name: str) -> float:
     array = _numbers(value, name)
     if array.size != 1 or not np.isfinite(array).all():
         raise RecordingError(f"{name} must be one finite number of seconds")
     return float(str(array.flat[0] + 0))  # By way of text, so that a float32 0.05 stays 0.05.
 
 
-def _check_counts(counts: NDArray[Any]) -> NDArray[Any]:
+def check_counts(counts: NDArray[Any]) -> NDArray[Any]:
     """Whole counts become uint16 and values from 0 to 1 float32, however they were stored."""
     lowest, highest = counts.min(), float(counts.max())
     if not (lowest >= 0 and highest <= MAX_COUNT):
@@ -166,7 +187,7 @@ def _check_counts(counts: NDArray[Any]) -> NDArray[Any]:
     raise RecordingError(f"frame {frame}, channel {channel} is {counts[frame, channel]}: {fix}")
 
 
-def _check_observed(observed: ArrayLike | None, shape: tuple[int, ...]) -> NDArray[np.bool_] | None:
+def check_observed(observed: ArrayLike | None, shape: tuple[int, ...]) -> NDArray[np.bool_] | None:
     if observed is None:
         return None
     mask = _numbers(observed, "observed").astype(bool, copy=False)
@@ -190,7 +211,31 @@ def _check_behavior(behavior: ArrayLike | None, shape: tuple[int, ...]) -> Float
     return labels.astype(np.float32, copy=False)
 
 
-def _check_trial(trial: ArrayLike | None, frames: int) -> NDArray[Any] | None:
+def _check_types(types: Sequence[str] | None, outputs: int) -> tuple[str, ...]:
+    if types is None or set(types) <= {"value"}:
+        return ("value",) * outputs
+    if len(types) != outputs or not set(types) <= set(BEHAVIOR_TYPES):
+        raise RecordingError(
+            f"behavior_types is {list(types)[:8]}; give each of the {outputs} outputs one of "
+            f"{', '.join(BEHAVIOR_TYPES)}"
+        )
+    return tuple(map(str, types))
+
+
+def _check_category_names(
+    texts: Mapping[str, Sequence[str]], outputs: tuple[str, ...], labels: Floats
+) -> dict[str, tuple[str, ...]]:
+    for name, kinds in texts.items():
+        column = labels[:, outputs.index(name)] if name in outputs else np.array([-1])
+        if not np.isin(column[~np.isnan(column)], np.arange(len(kinds))).all():
+            raise RecordingError(
+                f"category_names has {len(kinds)} texts for {name!r}; expected an output of that "
+                f"name, numbered from 0 to {len(kinds) - 1}"
+            )
+    return {name: tuple(map(str, kinds)) for name, kinds in texts.items()}
+
+
+def check_trial(trial: ArrayLike | None, frames: int) -> NDArray[Any] | None:
     if trial is None:
         return None
     labels = np.asarray(trial)

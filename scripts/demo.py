@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-import refh
 from refh_client import Client
 
 FOLDER = Path("runs/demo")
@@ -36,21 +35,15 @@ def show_sample(client: Client, steps: int = 480, rows: int = 15) -> None:
         print(f"{channel:5} {''.join(SHADES[int(level * len(SHADES))] for level in row)}")
 
 
-def main(data: str) -> None:
-    simulated = data.startswith("sim:")
-    checkpoint = (
-        FOLDER / f"{data.removeprefix('sim:') if simulated else Path(data).stem}.safetensors"
-    )
-    run("training.fit", data, "--out", checkpoint)
-    recording = checkpoint.with_suffix(".npz") if simulated else Path(data)
-    if simulated:
-        refh.read(data).save(recording)
+def main(data: str, *reading: str) -> None:
+    checkpoint = FOLDER / f"{Path(data.removeprefix('sim:')).stem}.safetensors"
+    run("training.fit", data, *reading, "--out", checkpoint)
     serve = announce("service", checkpoint, "--port", 0, "--json")
     with subprocess.Popen(serve, stdout=subprocess.PIPE) as service:
         try:
             assert service.stdout
             url = json.loads(service.stdout.readline())["url"]
-            run("refh_client.replay", recording, "--url", url, "--seconds", 250)
+            run("refh_client.replay", data, *reading, "--url", url, "--seconds", 250)
             with Client(url) as client:
                 show_sample(client)
         finally:
@@ -59,4 +52,4 @@ def main(data: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

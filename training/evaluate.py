@@ -9,14 +9,15 @@ from typer import Argument, Option
 
 import refh
 from refh.command import JsonFlag, note, print_json, run
-from refh.files import check_writable, write_atomically
-from training.arguments import BehaviorKeys, BinMs, CountsKey, Data, read_data
+from refh.files import write_atomically
+from training.arguments import Data, takes_data
 from training.report import score_table
-from training.scores import stream_and_score
+from training.scores import score
 
 OUTPUTS_VERSION = 1
 
 
+@takes_data
 def evaluate(
     checkpoint: Annotated[Path, Argument(metavar="FILE", help="A checkpoint.")],
     data: Data,
@@ -30,9 +31,6 @@ def evaluate(
     save: Annotated[
         Path | None, Option(metavar="FILE.npz", help="Keep the outputs for every frame.")
     ] = None,
-    counts: CountsKey = None,
-    behavior: BehaviorKeys = None,
-    bin_ms: BinMs = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Stream a recording through a checkpoint, as the service would, and score the outputs.
@@ -42,17 +40,16 @@ def evaluate(
       python -m training.evaluate session.safetensors session.npz --save outputs.npz
     """
     model = refh.load(checkpoint)
-    recording = read_data(data, counts, behavior, bin_ms)
     if save:
-        check_writable(save)
-        if save.resolve() in (checkpoint.resolve(), Path(data).resolve()):
-            raise refh.OptionError(f"--save {save} would overwrite an input; choose another name")
+        data.check_output("--save", save, checkpoint)
+    recording = data.read(model.info.bin_s)
     info = model.info
     own = recording.fingerprint() == info.data_fingerprint
     if holdout is None:
         holdout = (info.holdout or 1.0) if own else 1.0
     with threadpool_limits(1, "blas"):
-        scores, steps = stream_and_score(model, recording, holdout, whole=save is not None)
+        scores = score(model, recording, holdout)
+        steps = model.filter(recording) if save else None
     trained_on = own and holdout > info.holdout
     if trained_on:
         note("The model was trained on some of these frames, so the scores flatter it.")

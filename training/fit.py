@@ -10,14 +10,14 @@ from typer import Option
 
 from refh.command import JsonFlag, note, print_json, run
 from refh.devices import Device
-from refh.errors import DivergenceError, OptionError
-from refh.files import check_writable
+from refh.errors import DivergenceError
 from refh.models import KINDS
-from training.arguments import BehaviorKeys, BinMs, CountsKey, Data, read_data
+from training.arguments import Data, takes_data
 from training.pipeline import fit_model
 from training.report import score_table
 
 
+@takes_data
 def fit(
     data: Data,
     out: Annotated[Path, Option(metavar="FILE", help="The .safetensors checkpoint to write.")],
@@ -44,21 +44,16 @@ def fit(
     resume: Annotated[
         bool, Option("--resume", help="Go on from where the same command was interrupted.")
     ] = False,
-    counts: CountsKey = None,
-    behavior: BehaviorKeys = None,
-    bin_ms: BinMs = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model on a recording, score it on the held-out end, and write a checkpoint.
 
     \b
     Example:
-      python -m training.fit session.npz --out session.safetensors
+      python -m training.fit session.nwb --out session.safetensors
     """
-    check_writable(out)
-    recording = read_data(data, counts, behavior, bin_ms)
-    if out.exists() and Path(data).exists() and out.samefile(data):
-        raise OptionError(f"--out {out} would overwrite the recording; choose another name")
+    data.check_output("--out", out)
+    recording = data.read()
     resume_file = out.with_name(out.name + ".resume")
     try:
         trained = fit_model(

@@ -1,14 +1,15 @@
 """Scoring a model on frames that it streams exactly as the service would."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from refh.arrays import Floats
 from refh.errors import OptionError
-from refh.families import POISSON, Family
-from refh.model import Model, Step
+from refh.families import POISSON
+from refh.model import Model, gather, scan_recording
 from refh.recording import Recording
 from training.data import first_held_out
 
@@ -20,45 +21,67 @@ def score(model: Model, recording: Recording, holdout: float = 1.0) -> dict[str,
         `frames`, `r2` by output, `mean_r2`, `bits_per_spike`, `next_frame_mse`, and the same
         under `baseline` for a trivial model. A score that does not apply is None.
     """
-    return stream_and_score(model, recording, holdout)[0]
+    return Streamed(model, recording, holdout).scores()
 
 
-def stream_and_score(
-    model: Model, recording: Recording, holdout: float, whole: bool = False
-) -> tuple[dict[str, Any], Step]:
-    """The scores, and the outputs behind them: for every frame of the recording if `whole`."""
-    if not 0 < holdout <= 1:
-        raise OptionError(f"--holdout is {holdout}; expected more than 0 and at most 1")
-    first = min(first_held_out(len(recording), holdout), len(recording) - 1)
-    # Earlier trials cannot affect the scored frames.
-    begin = 0 if whole else max(start for start, _ in recording.segments() if start <= first)
-    part, first = recording[begin:], first - begin
-    steps = model.filter(part)
-    mean, family = model.core.mean_counts, model.core.family
-    counts = part.frames()[:, model.columns_of(part)]
-    expected = np.vstack([mean, steps.prediction[:-1]])
-    copied = np.vstack([mean, np.where(np.isnan(counts[:-1]), mean, counts[:-1])])
-    starts = [start for start, _ in part.segments()]
-    expected[starts] = copied[starts] = mean
+class Streamed:
+    """A few numbers for each scored frame, from which every score follows."""
 
-    # The first frame of a trial follows nothing, so nothing predicts it.
-    predicted = np.setdiff1d(np.arange(first, len(part)), starts)
-    counts, expected, copied = counts[predicted], expected[predicted], copied[predicted]
-    shared = [
-        (name, part.behavior[first:, part.behavior_names.index(name)], output)
-        for output, name in enumerate(model.info.output_names)
-        if name in part.behavior_names
-    ]
-    r2 = {name: r_squared(truth, steps.decoded[first:, k]) for name, truth, k in shared}
-    trivial = {name: r_squared(truth, model.core.decoder.mean[k]) for name, truth, k in shared}
-    scores = {
-        "frames": len(part) - first,
-        **_summary(r2, counts, expected, mean, family),
-        "baseline": _summary(trivial, counts, np.broadcast_to(mean, counts.shape), mean, family),
-    }
-    if model.info.image_shape:  # For images the trivial prediction is the last frame.
-        scores["baseline"] = _summary(trivial, counts, copied, mean, family)
-    return scores, steps
+    def __init__(self, model: Model, recording: Recording, holdout: float) -> None:
+        if not 0 < holdout <= 1:
+            raise OptionError(f"--holdout is {holdout}; expected more than 0 and at most 1")
+        self.model, self.recording = model, recording
+        self.first = min(first_held_out(len(recording), holdout), len(recording) - 1)
+        self.columns = gather(self._blocks(), len(recording) - self.first)
+
+    def _blocks(self) -> Iterator[tuple[slice, dict[str, Any]]]:
+        model, recording, first = self.model, self.recording, self.first
+        mean, order = model.core.mean_counts, model.columns_of(recording)
+        starts = {start for start, _ in recording.segments()}
+        expected = previous = mean[None]
+        blocks = scan_recording(model, recording, ("decoded", "prediction"), max(first - 1, 0))
+        for place, outputs in blocks:
+            counts = recording.frames(place)[:, order]
+            expected = np.vstack([expected[-1:], outputs.pop("prediction")])
+            previous = np.vstack([previous[-1:], np.where(np.isnan(counts), mean, counts)])
+            if place.start in starts:  # The first frame of a trial follows nothing.
+                counts[0] = np.nan
+            # For images the trivial prediction is the last frame.
+            trivial = previous[:-1] if model.info.image_shape else mean
+            outputs["spikes"], outputs["observed"] = _by_frame(counts), _by_frame(~np.isnan(counts))
+            for prefix, guess in (("", expected[:-1]), ("trivial_", trivial)):
+                outputs[f"{prefix}gain"] = _by_frame(_gain(counts, guess, mean))
+                outputs[f"{prefix}error"] = _by_frame((counts - guess) ** 2)
+            skip = max(first - place.start, 0)
+            scored = slice(place.start + skip - first, place.stop - first)
+            yield scored, {name: values[skip:] for name, values in outputs.items()}
+
+    def scores(self) -> dict[str, Any]:
+        core, recording = self.model.core, self.recording
+        truths = {
+            (name, k): recording.behavior[self.first :, recording.behavior_names.index(name)]
+            for k, name in enumerate(self.model.info.output_names)
+            if name in recording.behavior_names
+        }
+        decoded = self.columns["decoded"]
+        r2 = {name: r_squared(truth, decoded[:, k]) for (name, k), truth in truths.items()}
+        flat = {name: r_squared(truth, core.decoder.mean[k]) for (name, k), truth in truths.items()}
+        baseline = self._summary(flat, "trivial_")
+        return {"frames": len(decoded), **self._summary(r2, ""), "baseline": baseline}
+
+    def _summary(self, r2: dict[str, float | None], prefix: str) -> dict[str, Any]:
+        known = [value for value in r2.values() if value is not None]
+        spikes, observed, gain, error = (
+            float(self.columns[name].sum())
+            for name in ("spikes", "observed", f"{prefix}gain", f"{prefix}error")
+        )
+        counted = spikes and self.model.core.family is POISSON
+        return {
+            "r2": r2,
+            "mean_r2": float(np.mean(known)) if known else None,
+            "bits_per_spike": gain / spikes / math.log(2) if counted else None,
+            "next_frame_mse": error / observed if observed else None,
+        }
 
 
 def r_squared(truth: Floats, estimate: Floats) -> float | None:
@@ -74,18 +97,18 @@ def r_squared(truth: Floats, estimate: Floats) -> float | None:
 def bits_per_spike(counts: Floats, expected: Floats, mean: Floats) -> float | None:
     """The gain in Poisson log-likelihood over each channel's `mean`. NaN counts are left out."""
     spikes = float(np.nansum(counts, dtype=np.float64))
-    gain = counts * (POISSON.natural(expected) - POISSON.natural(mean)) - (expected - mean)
-    return float(np.nansum(gain, dtype=np.float64)) / spikes / math.log(2) if spikes else None
+    return (
+        float(_by_frame(_gain(counts, expected, mean)).sum()) / spikes / math.log(2)
+        if spikes
+        else None
+    )
 
 
-def _summary(
-    r2: dict[str, float | None], counts: Floats, expected: Floats, mean: Floats, family: Family
-) -> dict[str, Any]:
-    known = [value for value in r2.values() if value is not None]
-    errors = (counts - expected)[~np.isnan(counts)]
-    return {
-        "r2": r2,
-        "mean_r2": float(np.mean(known)) if known else None,
-        "bits_per_spike": bits_per_spike(counts, expected, mean) if family is POISSON else None,
-        "next_frame_mse": float(np.mean(errors**2, dtype=np.float64)) if errors.size else None,
-    }
+def _gain(counts: Floats, expected: Floats, mean: Floats) -> Floats:
+    gain: Floats = counts * (POISSON.natural(expected) - POISSON.natural(mean)) - (expected - mean)
+    return gain
+
+
+def _by_frame(values: Any) -> Floats:
+    totals: Floats = np.nansum(values, axis=1, dtype=np.float64)
+    return totals

@@ -1,7 +1,16 @@
-"""A native recording, read for replay. The service checks the counts themselves."""
+"""A recording, read for replay. The service checks the counts themselves.
 
-from dataclasses import dataclass
+The client reads the native form alone. Where refh is installed too, it converts the others.
+"""
+
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -10,7 +19,7 @@ from numpy.typing import NDArray
 from refh_client.errors import ClientError
 
 FORMAT_VERSION = 1
-_MAKE_ONE = "write one with refh.read(source).save(path)"
+_MAKE_ONE = "`refh-describe DATA --save FILE.npz` writes one, where refh is installed"
 
 
 @dataclass(frozen=True)
@@ -21,11 +30,33 @@ class Playback:
     behavior: dict[str, NDArray[np.float64]]
     starts: NDArray[np.bool_]
     """True at the first frame of each trial."""
+    notes: Sequence[str] = ()
 
 
-def read_playback(path: Path, bin_s: float | None) -> Playback:
+def read_playback(data: str, bin_ms: float | None, reading: Sequence[str]) -> Playback:
+    """`reading` is the other reading options, as they were typed."""
+    if find_spec("refh") is None:
+        if reading:
+            raise ClientError(f"{reading[0]} needs refh; give a native .npz, as {_MAKE_ONE}")
+        return _read_native(Path(data), bin_ms and bin_ms / 1000)
+    with TemporaryDirectory() as folder:
+        native, width = Path(folder) / "native.npz", ["--bin-ms", str(bin_ms)] if bin_ms else []
+        options = ["--save", str(native), "--json", *width, *reading]
+        done = subprocess.run(
+            [sys.executable, "-m", "training.describe", *options, "--", data],
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if done.returncode:
+            reason = done.stderr.strip().rpartition("\n")[2].partition(": ")[2]
+            raise ClientError(reason.partition(". For example: ")[0])
+        return replace(_read_native(native, None), notes=json.loads(done.stdout)["notes"])
+
+
+def _read_native(path: Path, bin_s: float | None) -> Playback:
     if not path.is_file():
-        raise ClientError(f"{path}: no such file; give a native .npz, or {_MAKE_ONE}")
+        raise ClientError(f"{path}: no such file; give a native .npz, as {_MAKE_ONE}")
     try:
         with np.load(path, allow_pickle=False) as file:
             return _assemble(file, bin_s)

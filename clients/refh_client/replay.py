@@ -8,7 +8,6 @@ import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -155,14 +154,15 @@ def _fail(message: str) -> NoReturn:
     sys.exit(2)
 
 
-def _parse_arguments() -> argparse.Namespace:
+def _parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(
         prog="refh-replay",
         description="Stream a recording to a service, and report the scores and the latency.",
         epilog="Example: refh-replay session.npz --realtime --seconds 30",
+        allow_abbrev=False,
     )
     add = parser.add_argument
-    add("data", metavar="DATA", type=Path, help="a native .npz recording")
+    add("data", metavar="DATA", help="a recording, followed by refh-describe's reading options")
     add("--url", default=DEFAULT_URL, help="the service (default: %(default)s)")
     add("--model", help="needed if several are served")
     add("--stream", help="keep the stream, under this id (default: a new one, deleted afterwards)")
@@ -170,21 +170,23 @@ def _parse_arguments() -> argparse.Namespace:
     add("--holdout", type=float, default=0.2, help="the last fraction to score (default: 0.2)")
     add("--seconds", type=float, help="send only this much, from the start of the scored part")
     add("--chunk", type=int, default=1, help="frames in each request (default: 1)")
-    add("--bin-ms", type=float, help="the bin width, if the file does not state it")
+    add("--bin-ms", type=float, help="the bin width, as for refh-describe")
     add("--json", action="store_true", help="print one JSON object and nothing else")
-    options = parser.parse_args()
+    options, reading = parser.parse_known_args()
     if not 0 < options.holdout <= 1:
         _fail(f"--holdout is {options.holdout}; expected more than 0 and at most 1")
     for name in ("seconds", "chunk", "bin_ms"):
         if (value := getattr(options, name)) is not None and not 0 < value < math.inf:
             _fail(f"--{name.replace('_', '-')} is {value}; expected a positive number")
-    return options
+    return options, reading
 
 
 def main() -> None:
-    options = _parse_arguments()
+    options, reading = _parse_arguments()
     try:
-        playback = read_playback(options.data, options.bin_ms and options.bin_ms / 1000)
+        playback = read_playback(options.data, options.bin_ms, reading)
+        for note in playback.notes:
+            print(_printable(note), file=sys.stderr)
         with Client(options.url) as client:
             result = replay(client, playback, options)
     except ClientError as error:

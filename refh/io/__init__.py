@@ -1,60 +1,63 @@
-"""From a path or a simulation's name to a `Recording`."""
+"""From a lab's file, or arrays in memory, to a `Recording`.
 
-import math
-import os
+A reader in `formats` lists what a source holds. `reading` then chooses among those variables, bins
+and aligns, in the same way for every format.
+"""
+
+import logging
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
-from refh.errors import RecordingError
-from refh.files import PathLike
-from refh.io.native import read_native
+from refh.command import printable
+from refh.io.options import ReadOptions
+from refh.io.reading import Reading
 from refh.recording import Recording
-from refh.simulate import SIMULATIONS
 
 
 def read(
-    source: PathLike,
+    source: Any,
     *,
-    counts: str | None = None,
-    behavior: str | Sequence[str] | None = None,
+    counts: str | Sequence[str] | None = None,
+    behavior: Any = None,
     bin_s: float | None = None,
+    behavior_file: Any = None,
+    units: str | Sequence[str] | None = None,
+    unit_ids: str | None = None,
+    time: str | None = None,
+    time_unit: str | None = None,
+    sample_rate: float | None = None,
+    time_axis: str | None = None,
+    values: str | None = None,
+    behavior_time: str | None = None,
+    behavior_time_unit: str | None = None,
+    behavior_rate: float | None = None,
+    angles: str | Sequence[str] | None = None,
+    categories: str | Sequence[str] | None = None,
+    trials: str | None = None,
+    start_s: float | None = None,
+    stop_s: float | None = None,
+    header: bool | None = None,
 ) -> Recording:
-    """Read a recording.
+    """Read a recording. Each choice made for you is in its `notes`, and goes to the `refh` logger.
+
+    The keywords are the commands' reading options, which `python -m training.describe --help`
+    explains. `bin_s` is in seconds, and `behavior` may also be an array or a pynapple object.
 
     Args:
-        source: A native `.npz`, `sim:oscillator` or `sim:balls`.
-        counts: The array that holds the counts, if it is not called `counts`.
-        behavior: The arrays, or the named columns of `behavior`, to decode. Default: `behavior`.
-        bin_s: The bin width in seconds, for a file that does not state it.
+        source: A file, a Kilosort or Phy folder, `sim:oscillator` or `sim:balls`; or a (T, N)
+            array, a list of spike trains, a dict of either, a pynapple `TsGroup` or `TsdFrame`.
     """
-    name = os.fspath(source)
-    wanted = behavior.split(",") if isinstance(behavior, str) else behavior
-    try:
-        if name.startswith("sim:"):
-            recording = _simulate(name, counts, wanted)
-        else:
-            recording = read_native(Path(name), counts, wanted, bin_s)
-        if bin_s is not None and not math.isclose(bin_s, recording.bin_s, rel_tol=1e-6):
-            raise RecordingError(
-                f"its bins are {recording.bin_s * 1000:g} ms wide, not {bin_s * 1000:g} ms; "
-                "leave the bin width out"
-            )
-    except RecordingError as error:
-        raise RecordingError(f"{name}: {error}") from error
+    given = dict(locals())
+    del given["source"]
+    if not _is_keys(behavior):
+        given |= {"behavior": None, "behavior_file": behavior}
+    recording = Reading(source, ReadOptions(**given)).run()
+    for note in recording.notes:
+        logging.getLogger("refh").warning("%s", printable(note))
     return recording
 
 
-def _simulate(name: str, counts: str | None, wanted: Sequence[str] | None) -> Recording:
-    if name not in SIMULATIONS:
-        raise RecordingError(f"no such simulation; choose {' or '.join(SIMULATIONS)}")
-    if counts not in (None, "counts"):
-        raise RecordingError("a simulation has one set of counts; leave --counts out")
-    recording = SIMULATIONS[name]()
-    if wanted is None:
-        return recording
-    names = recording.behavior_names
-    if unknown := [key for key in wanted if key not in names]:
-        raise RecordingError(f"no behaviour {unknown[0]!r}; choose from {list(names)}")
-    columns = [names.index(key) for key in wanted]
-    return replace(recording, behavior=recording.behavior[:, columns], behavior_names=tuple(wanted))
+def _is_keys(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(isinstance(key, str) for key in value)
+    return value is None or isinstance(value, str)

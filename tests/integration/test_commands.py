@@ -16,7 +16,11 @@ SMALL = ("--hidden", 32, "--updates", 600, "--device", "cpu")
 
 @pytest.mark.parametrize(
     "module",
-    ["training.fit", "training.evaluate", "training.reproduce", "service", "refh_client.replay"],
+    [
+        *(f"training.{name}" for name in ("describe", "fit", "evaluate", "reproduce")),
+        "service",
+        "refh_client.replay",
+    ],
 )
 def test_help_has_an_example(module):
     assert "Example" in run(module, "--help").stdout

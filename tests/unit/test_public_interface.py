@@ -13,14 +13,16 @@ def test_the_exports():
     others = "Forecast Model ModelInfo Recording Samples Step Stream load read"
     assert set(refh.__all__) == {*errors.split(), *others.split()}
     assert training.__all__ == ["fit_model", "score"]
-    client = "AsyncClient Client ClientError Forecast Samples ServiceError Step UnreachableError"
-    assert refh_client.__all__ == client.split()
+    errors = "ClientError ServiceError UnreachableError"
+    others = "AsyncClient Binner Client Forecast Samples Step"
+    assert set(refh_client.__all__) == {*errors.split(), *others.split()}
 
 
 @pytest.mark.parametrize(
     ("module", "absent"),
     [
-        ("refh", {"torch", "fastapi"}),
+        ("refh", {"torch", "fastapi", "h5py", "pandas"}),
+        ("training.describe", {"torch", "matplotlib"}),
         ("service.__main__", {"torch"}),
         ("training.fit", {"torch", "fastapi"}),
         ("training.reproduce", {"torch", "ray", "matplotlib"}),

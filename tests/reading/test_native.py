@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import refh
 from refh import RecordingError
-from refh.io import native
+from refh.io import limits
 from tests.builders import reaching
 
 COUNTS = np.arange(12).reshape(4, 3)
@@ -42,7 +42,14 @@ def test_the_stored_type_does_not_matter(tmp_path, dtype):
 
 def test_reading_options(tmp_path):
     path = tmp_path / "lab.npz"
-    np.savez(path, spikes=COUNTS, behavior=COUNTS, behavior_names=list("xyz"), hand=COUNTS[:, :2])
+    np.savez(
+        path,
+        spikes=COUNTS,
+        behavior=COUNTS,
+        behavior_names=list("xyz"),
+        hand=COUNTS[:, :2],
+        other=COUNTS,
+    )
     with pytest.raises(RecordingError, match=r"'spikes'.*--counts"):
         refh.read(path)
     with pytest.raises(RecordingError, match="--bin-ms"):
@@ -66,7 +73,7 @@ def test_reading_options(tmp_path):
         ({"counts": COUNTS.ravel()}, r"shape \(12,\)"),
         ({"counts": COUNTS.astype(str)}, "expected numbers"),
         ({"counts": COUNTS.astype(object)}, "object array"),
-        ({"behavior": np.zeros((2, 4))}, "transpose"),
+        ({"behavior": np.zeros((5, 2))}, r"shape \(5, 2\).*4 frames"),
         ({"behavior": np.full(4, np.inf)}, "infinite"),
         ({"behavior": np.zeros((4, 2)), "behavior_names": ["x"]}, "1 entries for 2"),
         ({"channel_ids": ["a", "b", "a"]}, "'a' more than once"),
@@ -89,8 +96,8 @@ def test_an_unobserved_count_may_hold_anything():
 
 
 def test_an_array_past_the_limit_is_not_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(native, "MAX_BYTES", 200)
-    with pytest.raises(RecordingError, match="unpacks to over"):
+    monkeypatch.setattr(limits, "ARRAY_BYTES", 90)
+    with pytest.raises(RecordingError, match=r"unpacking counts.*over the limit"):
         refh.read(write(tmp_path))
 
 
