@@ -29,6 +29,7 @@ lint: $(DEV)
 # The tables of docs/results.md. REFH_DATA names the folder that holds recordings/.
 accuracy: $(BASE)
 	$(RUN) -m benchmarks.accuracy "$$REFH_DATA/recordings" --out runs/accuracy
+	$(RUN) -m benchmarks.reliability "$$REFH_DATA/recordings" --out runs/accuracy
 
 # Everything that needs a GPU: its tests, its benchmark, and the paper's full experiments.
 gpu: $(DEV)

@@ -37,7 +37,8 @@ SEEDS = {"m1_reach": (0, 1, 2), "wrist_day0": (0,), "oscillator": (0, 1, 2)}
 class Bench:
     def __init__(self, recordings: Path, out: Path) -> None:
         self.out = out
-        self.data = {n: refh.read(recordings / f"{n}.npz") for n in (*SCORED, "oscillator_test")}
+        names = *SCORED, "wrist_day16", "oscillator_test"
+        self.data = {name: refh.read(recordings / f"{name}.npz") for name in names}
         self.data["oscillator"] = refh.read("sim:oscillator")
 
     def checkpoint(
@@ -121,9 +122,10 @@ def serving(checkpoint: Path) -> Iterator[Client]:
 
 
 def stream(checkpoint: Path, recording: refh.Recording) -> dict[str, Floats]:
+    counts = np.ma.masked_invalid(recording.frames())
     with serving(checkpoint) as client:
         steps = [
-            client.observe_many(f"trial-{start}", recording.counts[t : min(t + 2000, stop)])
+            client.observe_many(f"trial-{start}", counts[t : min(t + 2000, stop)])
             for start, stop in recording.segments()
             for t in range(start, stop, 2000)
         ]

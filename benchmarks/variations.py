@@ -48,9 +48,9 @@ VARIATIONS = {
 def ten_bin_wiener(recording: Recording, outputs: tuple[str, ...]) -> float:
     """Mean held-out R² over `outputs`."""
     cut = first_held_out(len(recording), 0.2)
-    wiener, decoder, _ = fit_window(TrainingData(recording[:cut]), 10)
+    wiener, fit = fit_window(TrainingData(recording[:cut]), 10)
     blocks = TrainingData(recording).features(wiener)
-    decoded = np.concatenate([decoder.decode(decoder.step(0, x)) for _, _, x in blocks])
+    decoded = np.concatenate([x @ fit.decoder.W + fit.decoder.b for _, _, x in blocks])
     columns = [recording.behavior_names.index(output) for output in outputs]
     r2 = [r_squared(recording.behavior[cut:, k], decoded[cut:, k]) for k in columns]
     return float(np.mean(np.array(r2)))

@@ -15,6 +15,7 @@ from refh.errors import (
     RecordingError,
     RefhError,
 )
+from refh.health import Health
 from refh.io import read
 from refh.model import Model, Step, Stream, load
 from refh.recording import Recording
@@ -27,6 +28,7 @@ __all__ = [
     "DivergenceError",
     "Forecast",
     "FrameError",
+    "Health",
     "Model",
     "ModelInfo",
     "OptionError",

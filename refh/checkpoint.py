@@ -15,9 +15,11 @@ from refh.core import FIELDS, Core
 from refh.errors import CheckpointError
 from refh.families import FAMILIES
 from refh.files import PathLike
+from refh.health import Monitor
+from refh.missing import Filler
 from refh.models import KINDS
+from refh.outputs import Outputs
 from refh.readouts import Decoder, Predictor
-from refh.weights import Weights
 
 FORMAT = "refh-checkpoint"
 FORMAT_VERSION = 1
@@ -35,6 +37,10 @@ class ModelInfo:
     bin_s: float
     channel_ids: tuple[str, ...]
     output_names: tuple[str, ...]
+    output_types: tuple[str, ...]
+    """For each output: `value`, `radians`, `degrees` or `category`."""
+    categories: dict[str, tuple[str, ...]]
+    """For each category, the names of its kinds."""
     recipe: str
     seed: int
     data_fingerprint: str
@@ -46,7 +52,8 @@ class ModelInfo:
 
 def model_hash(core: Core, info: ModelInfo) -> str:
     """A hash of everything that decides a model's outputs and their meaning."""
-    meaning = [info.kind, info.family, info.bin_s, info.channel_ids, info.output_names]
+    meaning: list[Any] = [info.kind, info.family, info.bin_s, info.channel_ids, info.output_names]
+    meaning.append(info.categories)
     digest = hashlib.sha256(json.dumps([meaning, _settings(core)], sort_keys=True).encode())
     for name, array in sorted(_arrays(core).items()):
         digest.update(f"{name}{array.shape}".encode())
@@ -106,7 +113,7 @@ def _read(path: Path) -> tuple[Core, ModelInfo]:
         core, info = _assemble(metadata, arrays)
         if model_hash(core, info) != metadata["model_hash"] or not is_finite(core):
             raise ValueError("its contents do not match their hash")
-        core.advance(core.origins, core.parts(core.origins)[1], FIELDS)
+        core.advance(core.origins, core.parts(core.origins).prediction, FIELDS)
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise CheckpointError(f"it is damaged ({error}); restore it or train again") from error
     return core, info
@@ -117,6 +124,7 @@ def _assemble(metadata: dict[str, str], arrays: dict[str, Floats]) -> tuple[Core
     for name in (item.name for item in fields(ModelInfo)):
         value = metadata[name] if name in _TEXT_KEYS else json.loads(metadata[name])
         values[name] = tuple(value) if isinstance(value, list) else value
+    values["categories"] = {name: tuple(kinds) for name, kinds in values["categories"].items()}
     info = ModelInfo(**values)
     groups = json.loads(metadata["settings"])
     for name, array in arrays.items():
@@ -128,22 +136,21 @@ def _assemble(metadata: dict[str, str], arrays: dict[str, Floats]) -> tuple[Core
         KINDS[info.kind](**groups["dynamics"]),
         Predictor(**groups["predictor"]),
         Decoder(**groups["decoder"]),
+        Outputs(**groups["outputs"]),
+        Filler(**groups["filler"]),
+        Monitor(**groups["monitor"]),
         arrays["mean_counts"],
         arrays["origins"],
     )
     return core, info
 
 
-def _groups(core: Core) -> dict[str, Weights]:
-    return {"dynamics": core.dynamics, "predictor": core.predictor, "decoder": core.decoder}
-
-
 def _settings(core: Core) -> dict[str, Any]:
-    return {name: group.settings() for name, group in _groups(core).items()}
+    return {name: group.settings() for name, group in core.groups().items()}
 
 
 def _arrays(core: Core) -> dict[str, Floats]:
     arrays = {"mean_counts": core.mean_counts, "origins": core.origins}
-    for prefix, group in _groups(core).items():
+    for prefix, group in core.groups().items():
         arrays |= {f"{prefix}.{name}": array for name, array in group.arrays().items()}
     return arrays

@@ -3,68 +3,87 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 from refh.arrays import Array, join, namespace
 from refh.families import Family
+from refh.health import Monitor
+from refh.missing import Filler
 from refh.models.base import Dynamics
+from refh.outputs import Outputs
 from refh.readouts import Decoder, Predictor
+from refh.weights import Weights
 
-FIELDS = ("decoded", "filtered", "prediction", "hidden", "surprise")
+FIELDS = ("decoded", "filtered", "prediction", "hidden", "surprise", "probabilities")
+
+
+class Parts(NamedTuple):
+    """Views of a state, which is these side by side."""
+
+    dynamics: Array
+    prediction: Array
+    traces: Array
+    monitor: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Core:
-    """A state is one row: the dynamics' state, the prediction, then the decoder's traces."""
-
     family: Family
     dynamics: Dynamics
     predictor: Predictor
     decoder: Decoder
+    outputs: Outputs
+    filler: Filler
+    monitor: Monitor
     mean_counts: Array  # (N,): what a new stream expects
     origins: Array  # (M, S): states met in training, from which generation starts
 
+    def groups(self) -> dict[str, Weights]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Weights)}
+
     def map(self, convert: Callable[[Array], Array]) -> "Core":
         """The same model with every array converted, for example moved to a GPU."""
+        groups: dict[str, Any] = {name: group.map(convert) for name, group in self.groups().items()}
         return replace(
-            self,
-            dynamics=self.dynamics.map(convert),
-            predictor=self.predictor.map(convert),
-            decoder=self.decoder.map(convert),
-            mean_counts=convert(self.mean_counts),
-            origins=convert(self.origins),
+            self, mean_counts=convert(self.mean_counts), origins=convert(self.origins), **groups
         )
 
     def initial_state(self, batch: int) -> Array:
-        like = self.mean_counts
-        shape = (batch, self._bounds[1] + len(self.decoder.decay))
+        like, shape = self.mean_counts, (batch, self._places[-1].stop)
         state = namespace(like).zeros(shape, dtype=like.dtype, device=like.device)
-        self.parts(state)[1][:] = like
+        self.parts(state).prediction[:] = like
         return state
 
-    def parts(self, state: Array) -> tuple[Array, Array, Array]:
-        """Views of the dynamics' state, the prediction and the traces."""
-        first, second = self._bounds
-        return state[:, :first], state[:, first:second], state[:, second:]
+    def parts(self, state: Array) -> Parts:
+        return Parts(*[state[:, place] for place in self._places])
 
     def step(self, state: Array, counts: Array) -> Array:
-        """The state after (B, N) counts. A NaN is missing, and its prediction stands in for it."""
-        xp = namespace(state)
-        inner, expected, traces = self.parts(state)
-        counts = xp.where(xp.isnan(counts), expected, counts)
+        """The state after (B, N) counts. A NaN is missing, and is inferred."""
+        inner, expected, traces, monitor = self.parts(state)
+        missing = namespace(state).isnan(counts)
+        if missing.any():
+            counts = self.filler.fill(counts, expected, missing, self.family)
+        else:
+            missing = None
         inner = self.dynamics.step(inner, counts)
         features = self.dynamics.features(inner)
         prediction = self.predictor.predict(features, counts, self.family)
-        return join([inner, prediction, self.decoder.step(traces, features)])
+        traces = self.decoder.step(traces, features, counts)
+        return join([inner, prediction, traces, self.monitor.step(monitor, counts, missing)])
+
+    def decode(self, traces: Array) -> Array:
+        return self.outputs.decode(self.decoder.targets(traces))
 
     def advance(
         self, state: Array, counts: Array, fields: Collection[str]
     ) -> tuple[Array, dict[str, Array | None]]:
-        """The next state, and the wanted `FIELDS`. One that the kind cannot give is None."""
+        """The next state, and the wanted `FIELDS`. One that the model cannot give is None."""
         after = self.step(state, counts)
-        inner, prediction, traces = self.parts(after)
+        inner, prediction, traces, _ = self.parts(after)
         outputs: dict[str, Array | None] = {}
         if "decoded" in fields:
-            outputs["decoded"] = self.decoder.decode(traces)
+            outputs["decoded"] = self.decode(traces)
         if "filtered" in fields:
             outputs["filtered"] = self.dynamics.filtered(inner, self.family)
         if "prediction" in fields:
@@ -72,7 +91,9 @@ class Core:
         if "hidden" in fields:
             outputs["hidden"] = self.dynamics.hidden(inner)
         if "surprise" in fields:
-            outputs["surprise"] = self._surprise(self.parts(state)[1], counts)
+            outputs["surprise"] = self._surprise(self.parts(state).prediction, counts)
+        if "probabilities" in fields:
+            outputs["probabilities"] = self.outputs.probabilities(self.decoder.targets(traces))
         return after, outputs
 
     def _surprise(self, expected: Array, counts: Array) -> Array:
@@ -84,5 +105,7 @@ class Core:
         return total / xp.where(number > 0, number, xp.nan)
 
     @cached_property
-    def _bounds(self) -> tuple[int, int]:
-        return self.dynamics.size, self.dynamics.size + len(self.mean_counts)
+    def _places(self) -> list[slice]:
+        channels = len(self.mean_counts)
+        sizes = 0, self.dynamics.size, channels, len(self.decoder.decay), 2 * channels
+        return [slice(*bounds) for bounds in pairwise(accumulate(sizes))]

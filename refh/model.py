@@ -1,7 +1,7 @@
 """A trained model and its streams, as a Python program uses them."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +14,7 @@ from refh.core import FIELDS, Core
 from refh.errors import RecordingError
 from refh.files import PathLike, write_atomically
 from refh.frames import check_frame, check_frames
+from refh.health import Health
 from refh.recording import Recording
 from refh.rollout import Forecast, Samples
 
@@ -30,6 +31,7 @@ class Step:
         prediction: (N,) expected counts of the next frame.
         hidden: The hidden means; None if the kind has none.
         surprise: Nats per observed channel under the previous prediction; NaN for a lost frame.
+        probabilities: By category and then by kind; empty if the model decodes no category.
     """
 
     decoded: Floats
@@ -37,6 +39,7 @@ class Step:
     prediction: Floats
     hidden: Floats | None
     surprise: Floats
+    probabilities: dict[str, dict[str, Floats]] = field(default_factory=dict)
 
 
 class Model:
@@ -61,32 +64,7 @@ class Model:
         """The outputs of a new stream for (T, N) counts, or for each trial of a `Recording`."""
         if not isinstance(counts, Recording):
             return self.stream().observe_many(counts)
-        return Step(**gather(scan_recording(self, counts, FIELDS), len(counts)))
-
-    def columns_of(self, recording: Recording) -> list[int]:
-        """Where the recording has each of the model's channels. Refuses one that does not fit."""
-        info = self.info
-        if not np.isclose(recording.bin_s, info.bin_s, rtol=1e-3, atol=0):
-            raise RecordingError(
-                f"the recording has {recording.bin_s * 1000:g} ms bins and the model "
-                f"{info.bin_s * 1000:g} ms; use a model trained at that width"
-            )
-        column = {name: index for index, name in enumerate(recording.channel_ids)}
-        if absent := [name for name in info.channel_ids if name not in column]:
-            raise RecordingError(
-                f"the recording has {len(column)} channels and lacks {absent[0]!r}, one of the "
-                f"model's {len(info.channel_ids)}; use a model trained on these channels"
-            )
-        if len(column) != len(info.channel_ids):
-            raise RecordingError(
-                f"the recording has {len(column)} channels and the model "
-                f"{len(info.channel_ids)}; use a model trained on these channels"
-            )
-        family = self.core.family
-        fractional = recording.counts.dtype.kind == "f"
-        if (family.whole and fractional) or recording.counts.max() > family.largest:
-            raise RecordingError(f"each value must be {family.expects} for a {family.name} model")
-        return [column[name] for name in info.channel_ids]
+        return _step(gather(scan_recording(self, counts, FIELDS), len(counts)), self.info)
 
     def generate(
         self, steps: int, samples: int = 1, *, seed: int | None = None, direction: str | None = None
@@ -109,18 +87,17 @@ class Stream:
 
     def observe(self, counts: Any) -> Step:
         """Advance by one frame of N counts. `None` or a masked entry marks a missing one."""
-        core = self.model.core
-        frame = check_frame(counts, core.family, self.model.info.channel_ids)
+        core, info = self.model.core, self.model.info
+        frame = check_frame(counts, core.family, info.channel_ids)
         self._state, outputs = core.advance(self._state, frame[None], FIELDS)
-        values: dict[str, Any] = {k: v if v is None else v[0].copy() for k, v in outputs.items()}
-        return Step(**values)
+        return _step({k: v if v is None else v[0].copy() for k, v in outputs.items()}, info)
 
     def observe_many(self, frames: Any) -> Step:
         """Advance by (T, N) counts, in order. A `None` frame was lost whole."""
         core = self.model.core
         checked = check_frames(frames, core.family, self.model.info.channel_ids)
         self._state, outputs = _scan(core, self._state, checked, FIELDS)
-        return Step(**outputs)
+        return _step(outputs, self.model.info)
 
     def predict(self, steps: int = 1) -> Forecast:
         """The expected frames and behaviour ahead. The stream is left alone."""
@@ -133,6 +110,9 @@ class Stream:
         chosen = rollout.choose_direction(self.model.core, self.model.info.kind, direction)
         return rollout.generate(self.model.core, self._state, chosen, steps, samples, seed)
 
+    def health(self) -> Health:
+        return health_of(self.model, self._state)
+
     def reset(self) -> None:
         self._state = self.model.core.initial_state(1)
 
@@ -140,6 +120,54 @@ class Stream:
 def load(path: PathLike) -> Model:
     """Open a checkpoint. Nothing in it is executed or unpickled."""
     return Model(*read_checkpoint(path))
+
+
+def check_suits(model: Model, recording: Recording) -> None:
+    """Refuse a recording with another bin width, or with values that the model cannot observe."""
+    info, family = model.info, model.core.family
+    if not np.isclose(recording.bin_s, info.bin_s, rtol=1e-3, atol=0):
+        raise RecordingError(
+            f"the recording has {recording.bin_s * 1000:g} ms bins and the model "
+            f"{info.bin_s * 1000:g} ms; use a model trained at that width"
+        )
+    fractional = recording.counts.dtype.kind == "f"
+    if (family.whole and fractional) or recording.counts.max() > family.largest:
+        raise RecordingError(f"each value must be {family.expects} for a {family.name} model")
+
+
+def columns_of(model: Model, recording: Recording) -> list[int]:
+    """Where the recording has each of the model's channels. Refuses one that does not fit."""
+    check_suits(model, recording)
+    ids, column = model.info.channel_ids, {name: n for n, name in enumerate(recording.channel_ids)}
+    fix = "use a model trained on these channels, or adapt this one with training.calibrate"
+    if absent := [name for name in ids if name not in column]:
+        raise RecordingError(
+            f"the recording has {len(column)} channels and lacks {absent[0]!r}, one of the "
+            f"model's {len(ids)}; {fix}"
+        )
+    if len(column) != len(ids):
+        raise RecordingError(
+            f"the recording has {len(column)} channels and the model {len(ids)}; {fix}"
+        )
+    return [column[name] for name in ids]
+
+
+def health_of(model: Model, state: Floats) -> Health:
+    core = model.core
+    return core.monitor.health(core.parts(state).monitor[0], model.info.channel_ids)
+
+
+def by_kind(probabilities: Floats, info: ModelInfo) -> dict[str, dict[str, Any]]:
+    """The last axis of `probabilities`, by category and kind."""
+    columns = iter(np.moveaxis(probabilities, -1, 0))
+    return {
+        name: {kind: next(columns) for kind in kinds} for name, kinds in info.categories.items()
+    }
+
+
+def _step(outputs: dict[str, Any], info: ModelInfo) -> Step:
+    flat = outputs.pop("probabilities")
+    return Step(**outputs, probabilities={} if flat is None else by_kind(flat, info))
 
 
 def _frozen(array: Floats) -> Floats:
@@ -152,13 +180,13 @@ def scan_recording(
     model: Model, recording: Recording, fields: Collection[str], first: int = 0
 ) -> Iterator[tuple[slice, dict[str, Any]]]:
     """The outputs from frame `first` on, a block at a time. Each trial is a new stream."""
-    core, order = model.core, model.columns_of(recording)
+    core, order = model.core, columns_of(model, recording)
     for start, stop in recording.segments():
         if stop <= first:
             continue
         state = core.initial_state(1)
         for a, b in pairwise(sorted({*range(start, stop, _BLOCK), max(start, first), stop})):
-            frames = recording.frames(slice(a, b))[:, order]
+            frames = recording.frames(slice(a, b)).take(order, axis=1)
             state, outputs = _scan(core, state, frames, fields if a >= first else ())
             if a >= first:
                 yield slice(a, b), outputs

@@ -2,30 +2,43 @@
 
 from dataclasses import dataclass
 
-from refh.arrays import Array
+from refh.arrays import Array, join, namespace
 from refh.families import POISSON, Family
 from refh.weights import Weights
 
 
 @dataclass(frozen=True, eq=False)
 class Decoder(Weights):
-    """K outputs, linear in the features and in running averages of them.
+    """R targets from running averages of the inputs: linearly, and through U rectified units.
 
-    Averaging commutes with a linear map, so a stream carries D K projected traces and not D
-    copies of the features. A decay of zero is the term for the features themselves.
+    The inputs are the features and, if there is a `ceiling`, the counts. Averaging commutes with a
+    linear map, so a stream carries D (R + U) projected traces and not D copies of the inputs. A
+    decay of zero is the term for the inputs themselves.
     """
 
-    W: Array  # (F, D K)
+    W: Array  # (F, D (R + U))
     centre: Array  # (F,)
-    decay: Array  # (D K,), per frame
-    mean: Array  # (K,)
+    ceiling: Array  # (N,) or empty: an artefact is cut to the largest count of the training data
+    decay: Array  # (D (R + U),), per frame
+    b: Array  # (R + U,)
+    V: Array  # (U, R)
     terms: int  # D
 
-    def step(self, traces: Array, features: Array) -> Array:
-        return self.decay * traces + (features - self.centre) @ self.W
+    def inputs(self, features: Array, counts: Array) -> Array:
+        if not len(self.ceiling):
+            return features - self.centre
+        return join([features, namespace(counts).minimum(counts, self.ceiling)]) - self.centre
 
-    def decode(self, traces: Array) -> Array:
-        return traces.reshape(len(traces), self.terms, len(self.mean)).sum(1) + self.mean
+    def drive(self, features: Array, counts: Array) -> Array:
+        return self.inputs(features, counts) @ self.W
+
+    def step(self, traces: Array, features: Array, counts: Array) -> Array:
+        return self.decay * traces + self.drive(features, counts)
+
+    def targets(self, traces: Array) -> Array:
+        units, width = self.V.shape
+        total = traces.reshape(len(traces), self.terms, units + width).sum(1) + self.b
+        return total[:, :width] + total[:, width:].clip(min=0) @ self.V if units else total
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,9 +37,9 @@ def forecast(core: Core, state: Floats, steps: int) -> Forecast:
     unseen = np.full((1, len(core.mean_counts)), np.nan, dtype=np.float32)
     predictions, decoded = [], []
     for _ in range(steps):
-        predictions.append(core.parts(state)[1][0].copy())
+        predictions.append(core.parts(state).prediction[0].copy())
         state = core.step(state, unseen)
-        decoded.append(core.decoder.decode(core.parts(state)[2])[0])
+        decoded.append(core.decode(core.parts(state).traces)[0])
     return Forecast(np.stack(predictions), np.stack(decoded))
 
 
@@ -74,10 +74,10 @@ def _forward(
 ) -> tuple[list[Floats], list[Floats]]:
     frames, decoded = [], []
     for _ in range(steps):
-        inner, prediction, _traces = core.parts(state)
+        inner, prediction, *_ = core.parts(state)
         frames.append(core.dynamics.draw_next(inner, prediction, core.family, rng))
         state = core.step(state, frames[-1])
-        decoded.append(core.decoder.decode(core.parts(state)[2]))
+        decoded.append(core.decode(core.parts(state).traces))
     return frames, decoded
 
 
@@ -86,13 +86,13 @@ def _reverse(
 ) -> tuple[list[Floats], list[Floats]]:
     dynamics, decoder = core.dynamics, core.decoder
     assert isinstance(dynamics, REFH)
-    u = dynamics.features(core.parts(state)[0])
+    u = dynamics.features(core.parts(state).dynamics)
     frames: list[Floats] = []
     drives: list[Floats] = []
     for first in range(0, steps, _BLOCK):
         block, means = dynamics.draw_backwards(u, min(_BLOCK, steps - first), core.family, rng)
         frames.extend(block)
-        drives.extend(decoder.step(0, means[:-1]))
+        drives.extend(map(decoder.drive, means[:-1], block))
         u = means[-1]
     # The decoder's averages run forward in time, so from the last frame drawn to the first.
     # They start as if the earliest hidden means had always held.
@@ -100,7 +100,7 @@ def _reverse(
     decoded = []
     for drive in reversed(drives):
         traces = decoder.decay * traces + drive
-        decoded.append(decoder.decode(traces))
+        decoded.append(core.decode(traces))
     return frames, decoded[::-1]
 
 

@@ -42,7 +42,7 @@ class Engine:
         self._turns = Turns()
 
     async def observe(self, stream: str, request: ObserveRequest) -> Observed:
-        fields = DEFAULT_FIELDS if request.include is None else request.include
+        fields: Collection[str] = DEFAULT_FIELDS if request.include is None else request.include
         async with self._turns.take(stream):
             stored = await self.store.get(stream)
             if stored is None and (request.seq or request.incarnation is not None):
@@ -54,6 +54,8 @@ class Engine:
                 raise Problem(409, "stale_incarnation", detail, expected_seq=record.next_seq)
             model = self.catalog.by_hash(record.model_hash)
             frames = await _checked_frames(request, record, model, fields)
+            if model.info.categories and "decoded" in fields:
+                fields = [*fields, "probabilities"]
             digest = hashlib.blake2b(frames.data, digest_size=16).digest()
 
             if (last := record.last) and is_repeat(last, request.seq, digest):

@@ -4,15 +4,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from refh.arrays import Floats
 from refh.model import Model
-
-if TYPE_CHECKING:
-    pass
 
 Outputs: TypeAlias = dict[str, Floats | None]
 

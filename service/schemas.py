@@ -52,6 +52,9 @@ class OpenRequest(_Request):
 class FrameResult(BaseModel):
     seq: int
     decoded: dict[str, float] = Field({}, description="Behaviour, in the recording's own units.")
+    probabilities: dict[str, dict[str, float]] = Field(
+        {}, description="By category and kind. It comes with `decoded`, if there is a category."
+    )
     filtered: list[float] | None = Field(None, description="Expected counts of this frame.")
     prediction: list[float] = Field([], description="Expected counts of the next frame.")
     hidden: list[float] | None = Field(None, description="The hidden means.")
@@ -76,6 +79,16 @@ class FramesReply(_StreamFields):
 
 class StreamReply(_StreamFields):
     next_seq: int
+
+
+class Health(BaseModel):
+    drift: bool = Field(description="The rates of the whole population have moved.")
+    silent: list[str] = Field(description="The ids of channels that have stopped firing.")
+    noisy: list[str] = Field(description="The ids of channels that fire far more than they did.")
+
+
+class HealthReply(StreamReply):
+    health: Health
 
 
 class StreamsReply(BaseModel):

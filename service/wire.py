@@ -1,6 +1,7 @@
 """JSON in and out. The standard encoder would cost more than a step, so this uses orjson."""
 
 import json
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,7 +10,7 @@ from fastapi import Request, Response
 from pydantic import BaseModel, ValidationError
 
 from refh.arrays import Floats
-from refh.model import Model
+from refh.model import Model, by_kind, health_of
 from service import limits
 from service.engine import Observed, positions
 from service.problems import Problem, invalid
@@ -57,6 +58,14 @@ def stream_body(stream: str, record: Record) -> dict[str, Any]:
     return _identity(stream, record) | {"next_seq": record.next_seq}
 
 
+def health_body(record: Record, model: Model) -> dict[str, Any]:
+    return {"health": asdict(health_of(model, state_of(record)))}
+
+
+def state_of(record: Record) -> Floats:
+    return np.frombuffer(record.state, dtype=np.float32)[None]
+
+
 def observed_body(stream: str, observed: Observed, model: Model, single: bool) -> dict[str, Any]:
     body, names = _identity(stream, observed.record), model.info.output_names
     order = _sender_columns(observed.record, model)
@@ -67,6 +76,8 @@ def observed_body(stream: str, observed: Observed, model: Model, single: bool) -
         result: dict[str, Any] = {"seq": seq, **outputs}
         if "decoded" in result:
             result["decoded"] = dict(zip(names, result["decoded"], strict=True))
+        if "probabilities" in result:
+            result["probabilities"] = by_kind(result["probabilities"], model.info)
         for name in ("filtered", "prediction") if order else ():
             if result.get(name) is not None:
                 result[name] = result[name][order]

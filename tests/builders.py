@@ -21,6 +21,7 @@ QUICK = {
     "kalman": {},
     "kalman-em": {"hidden": 4, "updates": 8},
     "wiener": {},
+    "mlp": {},
     "rnn": {"hidden": 16, "updates": 100},
     "lstm": {"hidden": 16, "updates": 100, "layers": 2},
     "gru": {"hidden": 16, "updates": 100},
@@ -43,6 +44,29 @@ def reaching(frames=1500, seed=0, **changes):
         channel_ids=[f"ch{index}" for index in range(CHANNELS)],
     )
     return replace(recording, **changes)
+
+
+def pointing():
+    """The same neurons, labelled with the direction of movement and its third of the circle."""
+    base = reaching()
+    x, y = ((base.behavior - [0, 50]) / [1, 100]).T
+    heading = np.degrees(np.arctan2(y, x)) % 360
+    return replace(
+        base,
+        behavior=np.column_stack([heading, heading // 120 % 3]),
+        behavior_names=["heading", "side"],
+        behavior_types=["degrees", "category"],
+        category_names={"side": ["=1+1", "<script>", "right"]},
+    )
+
+
+def another_day():
+    """Other gains and another order, with one channel gone, one dead and one new."""
+    base, rng = reaching(seed=1), np.random.default_rng(1)
+    counts = base.counts + rng.poisson(np.arange(CHANNELS) // 6 * 1.5, base.counts.shape)
+    counts[:, 5], counts[:, 0] = 0, rng.poisson(2, len(base))
+    ids = ("extra", *base.channel_ids[1:])
+    return replace(base, counts=counts[:, ::-1], channel_ids=ids[::-1])
 
 
 def quick_fit(recording, kind="refh", device="cpu", **options):

@@ -1,8 +1,9 @@
 """The part of a recording that a model learns from."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from refh.arrays import Floats
 from refh.errors import RecordingError
 from refh.families import BERNOULLI, FAMILIES, POISSON, Family
 from refh.models import Dynamics
+from refh.outputs import Outputs
 from refh.recording import Recording
+from training.targets import encode, outputs_for
 
 MIN_FRAMES = 100
 MIN_LABELS = 20
@@ -57,18 +60,40 @@ class TrainingData:
         # A channel that never fired is given half a spike, so that its first one is possible.
         means = np.where(totals > 0, totals / frames, 0.5 / len(counts))
         self.mean: Floats = self.family.clip(means).astype(np.float32)
-        self.cap = self.family.cap(counts.max(0).astype(np.float32))
+        largest = counts.max(0).astype(np.float32)
+        self.cap, self.ceiling = self.family.cap(largest), largest + 1
         self.silent = [
             name for name, n in zip(recording.channel_ids, totals, strict=True) if n == 0
         ]
 
         labels = np.where(self.seen[:, None], recording.behavior, np.nan)
         usable = np.isfinite(labels).sum(0) >= MIN_LABELS
-        self.labels: Floats = labels[:, usable]
-        self.output_names = tuple(np.array(recording.behavior_names, dtype=object)[usable])
+        self.output_names = tuple(compress(recording.behavior_names, usable))
+        types = tuple(compress(recording.behavior_types, usable))
+        self.outputs = outputs_for(labels[:, usable], self.output_names, types)
+        self.labels = encode(labels[:, usable], self.outputs)
+        """The (T, R) targets."""
 
     def __len__(self) -> int:
         return len(self.recording)
+
+    def relabelled(self, names: Sequence[str], outputs: Outputs, targets: Floats) -> "TrainingData":
+        other = copy.copy(self)
+        other.output_names, other.outputs = tuple(names), outputs
+        other.labels = np.where(self.seen[:, None], targets, np.nan)
+        return other
+
+    def categories(self) -> dict[str, tuple[str, ...]]:
+        """The name of each kind of each category: its text if it has one, and else its number."""
+        outputs, found = self.outputs, {}
+        for name, kind, place in zip(self.output_names, outputs.types, outputs.places, strict=True):
+            if kind == "category":
+                texts = self.recording.category_names.get(name)
+                found[name] = tuple(
+                    texts[int(n)] if texts else np.format_float_positional(n, trim="-")
+                    for n in outputs.numbers[place]
+                )
+        return found
 
     def filled(self, index: Any = slice(None)) -> Floats:
         """Frames as float32, with the channel's mean for a count that was not observed."""

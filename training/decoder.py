@@ -1,109 +1,185 @@
-"""Fitting the behaviour read-out: ridge regression, from moments gathered in one pass."""
+"""Fitting the behaviour read-out: ridge regression, blended with a perceptron if that helps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy import linalg, signal
+from scipy import signal
 
 from refh.arrays import Floats
 from refh.models import Dynamics
 from refh.readouts import Decoder
 from training.data import VALIDATION, TrainingData
+from training.ridge import Linear, Moments, cross_validated
 
 DECAYS_PER_50_MS = (0.0, 0.6, 0.9)
-PENALTIES = np.logspace(-4, 2, 19)
-"""In units of the mean variance of the features."""
+
+FEW = 2400
+"""With no more labelled frames than this, the ridge is cross-validated and stands alone."""
+
+MAX_VALUES = 40_000_000
+"""The labelled frames that are held in memory are thinned evenly to this many inputs."""
+
+_UPDATES = 2000
+_BLENDS = np.linspace(0, 1, 5)
+_BLOCK = 2048
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a decoder sees: running averages of (features, counts) less `centre`, times `scale`."""
+
+    centre: Floats
+    scale: Floats
+    decays: Sequence[float]
+    ceiling: Floats
+
+    @classmethod
+    def plain(cls, centre: Floats, decays: Sequence[float] = (0.0,)) -> "Inputs":
+        return cls(centre, np.ones_like(centre), decays, centre[:0])
+
+    def decoder(self, linear: Linear, V: Floats | None = None) -> Decoder:
+        """From the drive of the targets and of any units, as a function of `blocks`."""
+        terms = zip(self.decays, np.split(linear.W, len(self.decays)), strict=True)
+        W = np.hstack([(1 - decay) * self.scale[:, None] * part for decay, part in terms])
+        decay, V = np.repeat(self.decays, len(linear.b)), linear.W[:0] if V is None else V
+        decoder = Decoder(W, self.centre, self.ceiling, decay, linear.b, V, len(self.decays))
+        return decoder.map(lambda array: array.astype(np.float32))
+
+    def blocks(self, dynamics: Dynamics, data: TrainingData) -> Iterator[tuple[slice, Floats]]:
+        """Short trials are put together, because each block costs a large sum."""
+        carried = np.zeros((len(self.decays), 1, len(self.centre)), dtype=np.float32)
+        reader, waiting, first = self.decoder(self.nothing()), [], 0
+        for frames, starts_trial, features in data.features(dynamics):
+            if starts_trial:
+                carried[:] = 0
+            block, averages = reader.inputs(features, data.filled(frames)) * self.scale, []
+            for term, decay in enumerate(self.decays):
+                average, carried[term] = signal.lfilter(
+                    [1 - decay], [1, -decay], block, axis=0, zi=carried[term]
+                )
+                averages.append(average)
+            waiting.append(np.hstack(averages, dtype=np.float32))
+            if frames.stop - first >= _BLOCK or frames.stop == len(data):
+                yield slice(first, frames.stop), np.concatenate(waiting)
+                waiting, first = [], frames.stop
+
+    def nothing(self) -> Linear:
+        return Linear(np.zeros((len(self.decays) * len(self.centre), 0)), np.zeros(0))
+
+    def emphases(self) -> list[Floats]:
+        """Few labels may be better off without the slowest average, or without the counts."""
+        whole = np.ones((len(self.decays), len(self.centre)))
+        if len(self.decays) == 1:
+            return [whole.ravel()]
+        whole[:, len(self.centre) - len(self.ceiling) :] = 0.5
+        brief = whole.copy()
+        brief[-1] *= 0.2
+        return [whole.ravel(), brief.ravel()]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A decoder, and estimates of some targets by a twin that had not seen them (else NaN)."""
+
+    decoder: Decoder
+    estimates: Floats
+    targets: Floats
+
+    def validation_r2(self) -> float:
+        truth = np.where(np.isnan(self.estimates), np.nan, self.targets).astype(np.float64)
+        errors = np.nanmean((self.estimates - truth) ** 2, axis=0)
+        return float(np.mean(1 - errors / np.maximum(np.nanvar(truth, axis=0), 1e-30)))
 
 
 def running_averages(bin_s: float) -> list[float]:
     return [decay ** (bin_s / 0.05) for decay in DECAYS_PER_50_MS]
 
 
-def no_decoder(features: int) -> Decoder:
-    empty = np.zeros(0, dtype=np.float32)
-    return Decoder(empty.reshape(features, 0), np.zeros(features, np.float32), empty, empty, 1)
+def sharing_labels(targets: Floats) -> list[list[int]]:
+    """The targets in groups that are labelled in the same frames."""
+    groups: dict[bytes, list[int]] = {}
+    for target, column in enumerate(targets.T):
+        groups.setdefault(np.isfinite(column).tobytes(), []).append(target)
+    return list(groups.values())
 
 
 def fit_decoder(
-    dynamics: Dynamics, data: TrainingData, centre: Floats, decays: Sequence[float]
-) -> tuple[Decoder, float]:
-    """The decoder, and its mean R² on the validation frames before it was refitted on all."""
-    features, terms, outputs = len(centre), len(decays), data.labels.shape[1]
-    # Outputs that are labelled in the same frames share their moments.
-    sharing: dict[bytes, list[int]] = {}
-    for output, column in enumerate(data.labels.T):
-        sharing.setdefault(np.isfinite(column).tobytes(), []).append(output)
-    ridges = [(k, _Ridge(data.labels[:, k], terms * features)) for k in sharing.values()]
+    dynamics: Dynamics,
+    data: TrainingData,
+    inputs: Inputs,
+    perceptron: tuple[int, str] | None = None,
+    least_for_perceptron: int = FEW,
+) -> Fit:
+    """`perceptron` is the seed and device for one, which is tried if there are enough labels."""
+    targets, width = data.labels, len(inputs.nothing().W)
+    if not targets.shape[1]:
+        return Fit(inputs.decoder(inputs.nothing()), targets[:0], targets[:0])
+    groups, labelled = sharing_labels(targets), np.isfinite(targets)
+    many = [(k, Moments(targets[:, k], width)) for k in groups if labelled[:, k[0]].sum() > FEW]
+    held, design = labelled_inputs(dynamics, data, inputs, [moments for _, moments in many])
+    targets, labelled = targets[held], labelled[held]
+    linear = Linear(np.empty((width, targets.shape[1])), np.empty(targets.shape[1]))
+    estimates = np.full(targets.shape, np.nan, dtype=np.float32)
+    for k in groups:
+        if moments_of := [moments for group, moments in many if group is k]:
+            rows = moments_of[0].late[held]
+            fit, early = moments_of[0].solve()
+            estimates[np.ix_(rows, k)] = early(design[rows])
+        else:
+            rows = labelled[:, k[0]]
+            fit, guesses = cross_validated(design[rows], targets[rows][:, k], inputs.emphases())
+            estimates[np.ix_(rows, k)] = guesses
+        linear.W[:, k], linear.b[k] = fit.W, fit.b
+    ridge = Fit(inputs.decoder(linear), estimates, targets)
+    if perceptron is None or labelled.sum(0).max() <= least_for_perceptron:
+        return ridge
+    return _with_perceptron(ridge, linear, inputs, design, *perceptron)
 
-    carried = np.zeros((terms, 1, features), dtype=np.float32)
-    for frames, starts_trial, block in data.features(dynamics):
-        if starts_trial:
-            carried[:] = 0
-        averages = []
-        for term, decay in enumerate(decays):
-            average, carried[term] = signal.lfilter(
-                [1 - decay], [1, -decay], block - centre, axis=0, zi=carried[term]
-            )
-            averages.append(average)
-        design = np.hstack(averages, dtype=np.float32)
-        for _, ridge in ridges:
-            ridge.add(frames, design)
 
-    W = np.empty((terms * features, outputs))
-    mean, r2 = np.empty(outputs), np.empty(outputs)
-    for k, ridge in ridges:
-        W[:, k], mean[k], r2[k] = ridge.solve()
-    W = np.hstack([(1 - d) * part for d, part in zip(decays, np.split(W, terms), strict=True)])
-    decoder = Decoder(W, centre, np.repeat(decays, outputs), mean, terms)
-    return decoder.map(lambda array: array.astype(np.float32)), float(r2.mean())
+def labelled_inputs(
+    dynamics: Dynamics, data: TrainingData, inputs: Inputs, moments: Sequence[Moments] = ()
+) -> tuple[Any, Floats]:
+    """Which frames are held, and their inputs. `moments` see every frame on the way.
+
+    All the frames of a target with few labels are held, and as many of the others as fit.
+    """
+    labelled, width = np.isfinite(data.labels), len(inputs.nothing().W)
+    candidates = np.flatnonzero(labelled.any(1))
+    most = min(max(MAX_VALUES // width, FEW), len(candidates))
+    held: Any = labelled[:, labelled.sum(0) <= FEW].any(1)
+    held[candidates[np.linspace(0, len(candidates) - 1, most).astype(int)]] = True
+    design, place = np.empty((held.sum(), width), dtype=np.float32), np.cumsum(held) - held
+    for frames, block in inputs.blocks(dynamics, data):
+        design[place[frames][held[frames]]] = block[held[frames]]
+        for sums in moments:
+            sums.add(frames, block)
+    return held, design
 
 
-class _Ridge:
-    """Second moments of [features, 1, labels], kept apart for the early and the late frames."""
+def _with_perceptron(
+    ridge: Fit, linear: Linear, inputs: Inputs, design: Floats, seed: int, device: str
+) -> Fit:
+    """It learns the early frames, earns its share of each target on the late, then learns all."""
+    from training.perceptron import BATCH, Perceptron
 
-    def __init__(self, labels: Floats, width: int) -> None:
-        self._width = width
-        labelled = np.isfinite(labels[:, 0])
-        self._mean = labels[labelled].mean(0, dtype=np.float64)
-        self._labels = (labels - self._mean).astype(np.float32)
-        late = np.cumsum(labelled) > (1 - VALIDATION) * labelled.sum()
-        self._parts = labelled & ~late, labelled & late
-        size = width + 1 + labels.shape[1]
-        self._moments = np.zeros((2, size, size))
-
-    def add(self, frames: slice, design: Floats) -> None:
-        rows = np.hstack([design, np.ones_like(design[:, :1]), self._labels[frames]])
-        for moments, part in zip(self._moments, self._parts, strict=True):
-            if part[frames].any():
-                chosen = rows[part[frames]].astype(np.float64)
-                moments += chosen.T @ chosen
-
-    def solve(self) -> tuple[Floats, Floats, Floats]:
-        """Each output's weights, intercept and validation R², at its best penalty."""
-        f = self._width
-        early, late = self._moments
-        mean, covariance = self._statistics(early)
-        unit = np.trace(covariance[:f, :f]) / f + 1e-12
-        values, vectors = linalg.eigh(covariance[:f, :f], driver="evd")
-        rotated = vectors.T @ covariance[:f, f + 1 :]
-        errors = []
-        for penalty in PENALTIES * unit:
-            W = vectors @ (rotated / (values + penalty)[:, None])
-            residual = np.vstack([W, mean[f + 1 :] - mean[:f] @ W, -np.eye(W.shape[1])])
-            errors.append((residual * (late @ residual)).sum(0) / late[f, f])
-        best = np.argmin(errors, axis=0)
-        spread = np.diag(self._statistics(late)[1])[f + 1 :]
-        r2 = 1 - np.min(errors, axis=0) / np.maximum(spread, 1e-30)
-
-        mean, covariance = self._statistics(early + late)
-        W = np.empty_like(rotated)
-        for choice in np.unique(best):
-            ridged = covariance[:f, :f] + PENALTIES[choice] * unit * np.eye(f)
-            targets = covariance[:f, f + 1 :][:, best == choice]
-            W[:, best == choice] = linalg.cho_solve(linalg.cho_factor(ridged), targets)
-        return W, self._mean + mean[f + 1 :] - mean[:f] @ W, r2
-
-    def _statistics(self, moments: Floats) -> tuple[Floats, Floats]:
-        frames = moments[self._width, self._width]
-        mean = moments[self._width] / frames
-        return mean, moments / frames - np.outer(mean, mean)
+    network, cut = (
+        Perceptron(design, ridge.targets, seed, device),
+        int(len(design) * (1 - VALIDATION)),
+    )
+    updates = int(np.clip(25 * len(design) / BATCH, 200, _UPDATES))
+    network.train(np.arange(cut), updates)
+    late, targets = ridge.estimates[cut:], ridge.targets[cut:]
+    change = network.estimate(design[cut:]) - late
+    errors = [np.nansum((late + blend * change - targets) ** 2, axis=0) for blend in _BLENDS]
+    share = _BLENDS[np.argmin(errors, axis=0)]
+    if not share.any():
+        return ridge
+    network.train(np.arange(len(design)), updates)
+    direct, drive, V = network.weights()
+    W = np.hstack([(1 - share) * linear.W + share * direct.W, drive.W])
+    b = np.concatenate([(1 - share) * linear.b + share * direct.b, drive.b])
+    estimates = ridge.estimates.copy()
+    estimates[cut:] += share * change
+    return replace(ridge, decoder=inputs.decoder(Linear(W, b), V * share), estimates=estimates)

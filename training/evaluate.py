@@ -53,10 +53,14 @@ def evaluate(
     trained_on = own and holdout > info.holdout
     if trained_on:
         note("The model was trained on some of these frames, so the scores flatter it.")
-    if unscored := [name for name in info.output_names if name not in scores["r2"]]:
+    if unscored := [name for name in info.output_names if name not in recording.behavior_names]:
         note(f"The recording has no labels for {', '.join(unscored)}.")
     if save:
         arrays: dict[str, Any] = {k: v for k, v in vars(steps).items() if v is not None}
+        if by_name := arrays.pop("probabilities"):
+            columns = [column for kinds in by_name.values() for column in kinds.values()]
+            arrays["probabilities"] = np.stack(columns, axis=1)
+            arrays["probability_names"] = [(k, v) for k, kinds in by_name.items() for v in kinds]
         with write_atomically(save) as file:
             np.savez(
                 file,

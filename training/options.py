@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from refh.errors import OptionError
 from refh.families import FAMILIES
@@ -9,6 +10,9 @@ from refh.models import KINDS
 
 HARMONIUMS = ("refh", "trbm", "rtrbm")
 NETWORKS = ("rnn", "lstm", "gru")
+SUPERVISED = ("kalman", "wiener", "mlp")
+"""These cannot learn without behaviour."""
+
 RECIPES = ("tuned", "paper")
 
 MAX_HIDDEN = 8192
@@ -59,6 +63,11 @@ class Options:
                 raise OptionError(f"{_flag(name)} is {value}; expected at least 0 and less than 1")
         if self.rate_scale is not None and not 0 < self.rate_scale < math.inf:
             raise OptionError(f"--rate-scale is {self.rate_scale}; expected a positive number")
+
+
+def applicable(kind: str, **choices: int | None) -> dict[str, Any]:
+    """Those of `choices` that mean something for this kind."""
+    return {name: value for name, value in choices.items() if kind in _ONLY_FOR[name]}
 
 
 def _flag(name: str) -> str:

@@ -1,9 +1,12 @@
 """A whole fit: split the recording, learn a model, and score it on the held-out part."""
 
+import hashlib
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from refh.checkpoint import ModelInfo
@@ -13,7 +16,7 @@ from refh.files import PathLike
 from refh.model import Model
 from refh.recording import Recording
 from training.data import MIN_LABELS, TrainingData, first_held_out
-from training.options import Options
+from training.options import SUPERVISED, Options
 from training.progress import Reporter
 from training.scores import score
 
@@ -39,7 +42,8 @@ def fit_model(
     """Train a model. Its held-out scores are in `info.scores`. None leaves a choice to the data.
 
     Args:
-        model: `refh`, `trbm`, `rtrbm`, `kalman`, `kalman-em`, `wiener`, `rnn`, `lstm` or `gru`.
+        model: `refh`, `trbm`, `rtrbm`, `kalman`, `kalman-em`, `wiener`, `mlp`, `rnn`, `lstm` or
+            `gru`.
         hidden: The number of hidden units, or of latent dimensions for `kalman-em`.
         seed: The same seed, data, options and machine give the same weights.
         holdout: The last fraction, which is scored and never trained on. 0 trains on all.
@@ -57,8 +61,7 @@ def fit_model(
     options = Options(
         model, hidden, seed, holdout, recipe, family, updates, rate_scale, layers, dropout
     )
-    if not isinstance(recording, Recording):
-        raise RecordingError("expected a Recording; use refh.read or refh.Recording(counts, bin_s)")
+    check_is_recording(recording)
     if resume and resume_file is None:
         raise OptionError("resume needs a resume_file; give the one that the first run had")
     cut = max(first_held_out(len(recording), holdout), 1)
@@ -70,26 +73,16 @@ def fit_model(
     # Imported late, so that --help and a mistyped option do not wait for torch.
     from training.kinds import learn
     from training.loop import ResumeFile
+    from training.readouts import add_readouts
 
     began = time.monotonic()
-    fingerprint = recording.fingerprint()
-    run = {**asdict(options), "device": device, "recording": _identity(data)}
+    run = {**asdict(options), "device": device, "recording": identity(data.recording)}
     file = None if resume_file is None else ResumeFile(Path(resume_file), run)
-    core, details = learn(data, options, device, reporter, file, resume)
+    dynamics, fit, details = learn(data, options, device, reporter, file, resume)
+    reporter.note("Fitting the read-outs.")
+    core = add_readouts(dynamics, data, device, seed, fit)
     details |= {"frames": cut, "device": device, "seconds": round(time.monotonic() - began, 1)}
-    info = ModelInfo(
-        kind=model,
-        family=data.family.name,
-        bin_s=recording.bin_s,
-        channel_ids=recording.channel_ids,
-        output_names=data.output_names,
-        recipe=recipe,
-        seed=seed,
-        data_fingerprint=fingerprint,
-        holdout=holdout,
-        image_shape=recording.image_shape,
-        training=details | {"silent_channels": data.silent},
-    )
+    info = model_info(data, options, recording.fingerprint(), details)
     if cut < len(recording):
         reporter.note(f"Scoring the last {len(recording) - cut} frames.")
         with threadpool_limits(1, "blas"):
@@ -97,9 +90,40 @@ def fit_model(
     return Model(core, info)
 
 
-def _identity(data: TrainingData) -> str:
-    recording = data.recording
-    return f"{recording.fingerprint()[:12]}, {recording.bin_s:g} s, {list(data.output_names)}"
+def check_is_recording(recording: object) -> None:
+    if not isinstance(recording, Recording):
+        raise RecordingError("expected a Recording; use refh.read or refh.Recording(counts, bin_s)")
+
+
+def model_info(
+    data: TrainingData, options: Options, fingerprint: str, details: dict[str, Any]
+) -> ModelInfo:
+    return ModelInfo(
+        kind=options.model,
+        family=data.family.name,
+        bin_s=data.recording.bin_s,
+        channel_ids=data.recording.channel_ids,
+        output_names=data.output_names,
+        output_types=tuple(data.outputs.types),
+        categories=data.categories(),
+        recipe=options.recipe,
+        seed=options.seed,
+        data_fingerprint=fingerprint,
+        holdout=options.holdout,
+        image_shape=data.recording.image_shape,
+        training=details | {"silent_channels": data.silent},
+    )
+
+
+def identity(recording: Recording) -> str:
+    """Changes with anything in a recording that changes a fit."""
+    digest = hashlib.sha256(recording.fingerprint().encode())
+    for array in (recording.behavior, recording.observed, recording.trial):
+        digest.update(b"" if array is None else np.ascontiguousarray(array).tobytes())
+    digest.update(
+        repr((recording.channel_ids, recording.behavior_types, recording.category_names)).encode()
+    )
+    return f"{digest.hexdigest()[:12]}, {recording.bin_s:g} s, {list(recording.behavior_names)}"
 
 
 def _describe(data: TrainingData, options: Options, device: str, reporter: Reporter) -> None:
@@ -112,7 +136,7 @@ def _describe(data: TrainingData, options: Options, device: str, reporter: Repor
         reporter.note(f"Channels that never fire, which are kept: {', '.join(data.silent)}.")
     if dropped := [name for name in recording.behavior_names if name not in data.output_names]:
         reporter.note(f"Not decoded, with under {MIN_LABELS} labels: {', '.join(dropped)}.")
-    if not data.output_names and options.model in ("kalman", "wiener"):
+    if not data.output_names and options.model in SUPERVISED:
         raise RecordingError(
             f"{options.model} learns from behaviour, and the training part has none; "
             "pick some with --behavior, or use refh or kalman-em"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from refh.arrays import Floats, to_numpy
@@ -25,6 +26,7 @@ PENALTIES = np.logspace(2, -4, 13)
 class Transitions:
     """Features at some frames, with those frames and the ones after them (NaN if unobserved)."""
 
+    frames: NDArray[np.intp]
     features: Floats
     counts: Floats
     following: Floats
@@ -45,7 +47,11 @@ class Transitions:
             index = index[np.linspace(0, len(index) - 1, MAX_VALUES // width).astype(int)]
         chosen = np.isin(np.arange(len(data)), index)
         blocks = [block[chosen[frames]] for frames, _, block in data.features(dynamics)]
-        return cls(np.concatenate(blocks), data.filled(index), data.recording.frames(index + 1))
+        following = data.recording.frames(index + 1)
+        return cls(index, np.concatenate(blocks), data.filled(index), following)
+
+    def part(self, rows: slice) -> "Transitions":
+        return Transitions(*(array[rows] for array in vars(self).values()))
 
 
 def fit_predictor(sample: Transitions, data: TrainingData, device: str) -> Predictor:

@@ -1,6 +1,5 @@
 """A picture of a recording: its counts above its behaviour, whole and close up."""
 
-import warnings
 from pathlib import Path
 
 import matplotlib as mpl
@@ -8,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from refh.command import printable
 from refh.files import write_atomically
 from refh.recording import Recording
+from training.pictures import plain_text, short
 
 _COLUMNS, _OUTPUTS, _CLOSE_UP_S = 1000, 6, 10.0
 
@@ -21,9 +20,7 @@ def draw_raster(recording: Recording, path: Path) -> None:
     frames = max(round(_CLOSE_UP_S / recording.bin_s), 1)
     middle = int(labelled[len(labelled) // 2]) if len(labelled) else len(recording) // 2
     first = max(min(middle, len(recording) - frames), 0)
-    # Names are users' text: a dollar sign must not start a formula, nor a rare letter a warning.
-    with mpl.rc_context({"text.parse_math": False}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
+    with plain_text():
         figure = Figure(figsize=(13, 4.5 + 0.9 * outputs), layout="constrained")
         axes = figure.subplots(
             1 + outputs,
@@ -37,7 +34,7 @@ def draw_raster(recording: Recording, path: Path) -> None:
         _draw(recording[first : first + frames], list(axes[:, 1]), "Close up")
         axes[0, 0].set_ylabel("channel")
         for row, name in zip(axes[1:, 0], recording.behavior_names, strict=False):
-            row.set_ylabel(printable(name)[:20], rotation=0, ha="right", va="center")
+            row.set_ylabel(short(name), rotation=0, ha="right", va="center")
         with write_atomically(path) as file:
             figure.savefig(file, format=path.suffix[1:].lower(), dpi=110)
 
@@ -59,7 +56,7 @@ def _draw(recording: Recording, axes: list[Axes], title: str) -> None:
         extent=(start, start + len(rates) * step * recording.bin_s, len(ids) - 0.5, -0.5),
     )
     ticks = range(0, len(ids), -(-len(ids) // 16))
-    axes[0].set_yticks(ticks, [printable(ids[tick])[:16] for tick in ticks], fontsize=8)
+    axes[0].set_yticks(ticks, [short(ids[tick]) for tick in ticks], fontsize=8)
     axes[0].set(title=title, xlim=(start, stop))
     thin = -(-len(recording) // (10 * _COLUMNS))
     times = start + (np.arange(len(recording))[::thin] + 0.5) * recording.bin_s

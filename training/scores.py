@@ -9,17 +9,19 @@ import numpy as np
 from refh.arrays import Floats
 from refh.errors import OptionError
 from refh.families import POISSON
-from refh.model import Model, gather, scan_recording
+from refh.model import Model, columns_of, gather, scan_recording
 from refh.recording import Recording
 from training.data import first_held_out
+from training.judging import Judged, judge, labels_for, output_scores
 
 
 def score(model: Model, recording: Recording, holdout: float = 1.0) -> dict[str, Any]:
     """Score the last `holdout` of a recording, after streaming what leads up to it.
 
     Returns:
-        `frames`, `r2` by output, `mean_r2`, `bits_per_spike`, `next_frame_mse`, and the same
-        under `baseline` for a trivial model. A score that does not apply is None.
+        `frames`; `r2` by value, and `mean_r2`; `angles` and `categories`, each with its own scores;
+        `bits_per_spike`; `next_frame_mse`; and the same under `baseline` for a trivial model. A
+        score that does not apply is None.
     """
     return Streamed(model, recording, holdout).scores()
 
@@ -36,11 +38,11 @@ class Streamed:
 
     def _blocks(self) -> Iterator[tuple[slice, dict[str, Any]]]:
         model, recording, first = self.model, self.recording, self.first
-        mean, order = model.core.mean_counts, model.columns_of(recording)
+        mean, order = model.core.mean_counts, columns_of(model, recording)
         starts = {start for start, _ in recording.segments()}
         expected = previous = mean[None]
-        blocks = scan_recording(model, recording, ("decoded", "prediction"), max(first - 1, 0))
-        for place, outputs in blocks:
+        fields = ["decoded", "prediction", *(["probabilities"] if model.info.categories else [])]
+        for place, outputs in scan_recording(model, recording, fields, max(first - 1, 0)):
             counts = recording.frames(place)[:, order]
             expected = np.vstack([expected[-1:], outputs.pop("prediction")])
             previous = np.vstack([previous[-1:], np.where(np.isnan(counts), mean, counts)])
@@ -56,29 +58,25 @@ class Streamed:
             scored = slice(place.start + skip - first, place.stop - first)
             yield scored, {name: values[skip:] for name, values in outputs.items()}
 
-    def scores(self) -> dict[str, Any]:
-        core, recording = self.model.core, self.recording
-        truths = {
-            (name, k): recording.behavior[self.first :, recording.behavior_names.index(name)]
-            for k, name in enumerate(self.model.info.output_names)
-            if name in recording.behavior_names
-        }
-        decoded = self.columns["decoded"]
-        r2 = {name: r_squared(truth, decoded[:, k]) for (name, k), truth in truths.items()}
-        flat = {name: r_squared(truth, core.decoder.mean[k]) for (name, k), truth in truths.items()}
-        baseline = self._summary(flat, "trivial_")
-        return {"frames": len(decoded), **self._summary(r2, ""), "baseline": baseline}
+    def outputs(self) -> list[Judged]:
+        """The model's outputs that the recording labels."""
+        decoded, probabilities = self.columns["decoded"], self.columns.get("probabilities")
+        truth = labels_for(self.model, self.recording)[self.first :]
+        return judge(self.model, truth, decoded, probabilities, self.recording.behavior_names)
 
-    def _summary(self, r2: dict[str, float | None], prefix: str) -> dict[str, Any]:
-        known = [value for value in r2.values() if value is not None]
+    def scores(self) -> dict[str, Any]:
+        judged = self.outputs()
+        baseline = output_scores([output.trivial() for output in judged]) | self._next("trivial_")
+        frames = len(self.recording) - self.first
+        return {"frames": frames, **output_scores(judged), **self._next(""), "baseline": baseline}
+
+    def _next(self, prefix: str) -> dict[str, Any]:
         spikes, observed, gain, error = (
             float(self.columns[name].sum())
             for name in ("spikes", "observed", f"{prefix}gain", f"{prefix}error")
         )
         counted = spikes and self.model.core.family is POISSON
         return {
-            "r2": r2,
-            "mean_r2": float(np.mean(known)) if known else None,
             "bits_per_spike": gain / spikes / math.log(2) if counted else None,
             "next_frame_mse": error / observed if observed else None,
         }

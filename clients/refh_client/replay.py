@@ -104,7 +104,7 @@ def _score(
     scored = np.arange(first, begin + len(decoded))
     r2: dict[str, float | None] = {}
     for output, name in enumerate(model["output_names"]):
-        if name in playback.behavior:
+        if name in playback.behavior and model["output_types"][output] == "value":
             truth = playback.behavior[name][scored]
             error = (truth - decoded[scored - begin, output])[np.isfinite(truth)]
             varies = len(error) and np.nanmax(truth) > np.nanmin(truth)

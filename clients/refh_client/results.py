@@ -15,7 +15,7 @@ class Step:
     """The outputs for one frame. For many, each array has time as its first axis.
 
     A field that was not asked for, or that the model's kind lacks, is None. `seq` is the index of
-    the first frame.
+    the first frame. `probabilities` goes by category and then by kind.
     """
 
     seq: int
@@ -25,6 +25,7 @@ class Step:
     prediction: Floats | None
     hidden: Floats | None
     surprise: Floats | None
+    probabilities: dict[str, dict[str, Floats]]
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,11 @@ def parse_step(reply: Json) -> Step:
             rows = [result[name] for result in results]
             array = _decoded(rows) if name == "decoded" else np.array(rows, dtype=np.float32)
             fields[name] = array if "results" in reply else array[0]
+    fields["probabilities"] = {}
+    for name, kinds in first.get("probabilities", {}).items():
+        table = _decoded([result["probabilities"][name] for result in results])
+        columns = table.T if "results" in reply else table[0]
+        fields["probabilities"][name] = dict(zip(kinds, columns, strict=True))
     return Step(first["seq"], tuple(first.get("decoded", ())), **fields)
 
 

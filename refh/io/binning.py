@@ -11,7 +11,7 @@ from refh.io.grid import EDGE, Frames, bin_index, bins_until, covered
 from refh.io.options import ReadOptions, UnclearError
 from refh.io.variables import Spikes, Trains, Values, finite, is_whole
 
-_CHUNK = 2**16
+_CHUNK, _BAND = 2**16, 32
 _SAMPLE = 100_000
 
 MISMATCH = 200
@@ -95,17 +95,39 @@ def count_spikes(
     spikes: Spikes, tick_s: float, start_s: float, bin_s: float, frames: int
 ) -> tuple[Values, int]:
     """The (frames, units) counts, and how many spikes fell outside. Their order does not matter."""
-    counts, kept = np.zeros((frames, len(spikes.ids)), dtype=np.uint16), 0
-    for first in range(0, len(spikes.times), _CHUNK):
-        part = slice(first, first + _CHUNK)
-        index = bin_index(spikes.times[part].astype(np.float64) * tick_s, start_s, bin_s)
-        inside = (index >= 0) & (index < frames)
-        cells = index[inside].astype(np.int64) * counts.shape[1] + spikes.unit[part][inside]
-        np.add.at(counts.reshape(-1), cells, np.uint16(1))
-        kept += len(cells)
+    units = len(spikes.ids)
+    counts, kept = np.zeros((frames, units), dtype=np.uint16), 0
+    if (spikes.unit[1:] < spikes.unit[:-1]).any():
+        kept = _add(counts, spikes.times, spikes.unit, tick_s, start_s, bin_s)
+    else:  # Unit by unit, each spike lands on another page of memory. A narrow band is quicker.
+        for first in range(0, units, _BAND):
+            last = min(first + _BAND, units) - 1
+            bounds = np.array([first, last], dtype=spikes.unit.dtype)
+            part = slice(
+                spikes.unit.searchsorted(bounds[0]), spikes.unit.searchsorted(bounds[1], "right")
+            )
+            band = np.zeros((frames, last + 1 - first), dtype=np.uint16)
+            kept += _add(
+                band, spikes.times[part], spikes.unit[part] - first, tick_s, start_s, bin_s
+            )
+            counts[:, first : last + 1] = band
     if counts.sum(dtype=np.int64) != kept:
         raise RecordingError(f"a bin holds over {MAX_COUNT} spikes of one unit; lower --bin-ms")
     return counts, len(spikes.times) - kept
+
+
+def _add(
+    counts: Values, times: Values, unit: Values, tick_s: float, start_s: float, bin_s: float
+) -> int:
+    kept = 0
+    for first in range(0, len(times), _CHUNK):
+        part = slice(first, first + _CHUNK)
+        index = bin_index(times[part].astype(np.float64) * tick_s, start_s, bin_s)
+        inside = (index >= 0) & (index < len(counts))
+        cells = index[inside].astype(np.int64) * counts.shape[1] + unit[part][inside]
+        np.add.at(counts.reshape(-1), cells, np.uint16(1))
+        kept += len(cells)
+    return kept
 
 
 def _check_seconds(

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from refh.errors import RecordingError
-from refh.io import names
+from refh.io import limits, names
 from refh.io.variables import (
     Contents,
     Matrix,
@@ -39,8 +39,12 @@ def spikes_of(times: Values, labels: Values, what: str, texts: Sequence[str] = (
     chunks = [slice(first, first + _CHUNK) for first in range(0, len(labels), _CHUNK)]
     found = np.unique(np.concatenate([labels[:0], *(np.unique(labels[part]) for part in chunks)]))
     unit = np.empty(len(labels), dtype=index_range(len(found)).dtype)
+    table = None
+    if len(found) and is_whole(found) and found[0] >= 0 and found[-1] < limits.SMALL:
+        table = np.searchsorted(found, np.arange(int(found[-1]) + 1))  # Quicker than a search each.
     for part in chunks:
-        unit[part] = np.searchsorted(found, labels[part])
+        own = labels[part]
+        unit[part] = np.searchsorted(found, own) if table is None else table[own.astype(np.intp)]
     return Spikes(
         times, unit, [texts[int(n)] if texts else names.id_text(n) for n in found.tolist()]
     )

@@ -1,5 +1,6 @@
 """The state update of each kind of model."""
 
+from refh.models.averages import Averages
 from refh.models.base import Dynamics
 from refh.models.harmonium import REFH, Harmonium
 from refh.models.kalman import Kalman
@@ -15,6 +16,7 @@ KINDS: dict[str, type[Dynamics]] = {
     "kalman": Kalman,
     "kalman-em": Kalman,
     "wiener": Wiener,
+    "mlp": Averages,
     "rnn": RNN,
     "lstm": LSTM,
     "gru": GRU,

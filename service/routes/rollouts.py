@@ -9,7 +9,6 @@ import numpy as np
 from fastapi import APIRouter, Query, Response
 
 from refh import rollout
-from refh.arrays import Floats
 from refh.errors import OptionError
 from refh.model import Model
 from service import limits, wire
@@ -17,7 +16,6 @@ from service.engine import Engine
 from service.problems import Problem
 from service.routes.documentation import StreamId, check_id, model_examples
 from service.schemas import GenerateReply, PredictReply
-from service.store import Record
 
 Steps = Annotated[int, Query(ge=1, description=f"At most {limits.STEPS}.")]
 
@@ -52,7 +50,7 @@ def add_rollout_routes(router: APIRouter, engine: Engine) -> None:
         _check_size(model, steps, 1)
 
         def work() -> Response:
-            ahead = rollout.forecast(model.core, _state(record), steps)
+            ahead = rollout.forecast(model.core, wire.state_of(record), steps)
             prediction = wire.in_sender_order(ahead.prediction, record, model)
             decoded = wire.by_name(ahead.decoded, model)
             return wire.reply({"prediction": prediction, "decoded": decoded})
@@ -85,7 +83,7 @@ def add_rollout_routes(router: APIRouter, engine: Engine) -> None:
         _check_size(model, steps, samples)
 
         def work() -> Response:
-            state = None if record is None else _state(record)
+            state = None if record is None else wire.state_of(record)
             drawn = rollout.generate(model.core, state, chosen, steps, samples, seed)
             body = {
                 "model": name,
@@ -97,10 +95,6 @@ def add_rollout_routes(router: APIRouter, engine: Engine) -> None:
             return wire.reply(body)
 
         return await generations.run(work)
-
-
-def _state(record: Record) -> Floats:
-    return np.frombuffer(record.state, dtype=np.float32)[None]
 
 
 def _check_size(model: Model, steps: int, samples: int) -> None:

@@ -10,6 +10,7 @@ from service.routes.documentation import StreamId, body_of, check_id, observe_ex
 from service.schemas import (
     FrameReply,
     FramesReply,
+    HealthReply,
     ObserveRequest,
     OpenRequest,
     StreamReply,
@@ -45,9 +46,12 @@ def add_stream_routes(router: APIRouter, engine: Engine) -> None:
         record, created = await engine.open(check_id(stream), body)
         return wire.reply(wire.stream_body(stream, record), 201 if created else 200)
 
-    @router.get("/streams/{id}", response_model=StreamReply)
+    @router.get("/streams/{id}", response_model=HealthReply)
     async def get_stream(stream: StreamId) -> Response:
-        return wire.reply(wire.stream_body(stream, await engine.get(check_id(stream))))
+        """Where a stream stands, and whether it still looks like the training data."""
+        record = await engine.get(check_id(stream))
+        health = wire.health_body(record, catalog.by_hash(record.model_hash))
+        return wire.reply(wire.stream_body(stream, record) | health)
 
     @router.get("/streams", response_model=StreamsReply)
     async def list_streams(

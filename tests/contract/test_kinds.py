@@ -9,8 +9,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import refh
-from tests.builders import ALL_KINDS, CHANNELS, FIELDS, assert_same, quick_fit, reaching, stack
-from training import loop
+from tests.builders import (
+    ALL_KINDS,
+    CHANNELS,
+    FIELDS,
+    QUICK,
+    another_day,
+    assert_same,
+    pointing,
+    quick_fit,
+    reaching,
+    stack,
+)
+from training import calibrate_model, loop, score
+from training.options import SUPERVISED
 
 pytestmark = pytest.mark.parametrize("kind", ALL_KINDS)
 
@@ -72,7 +84,7 @@ def test_it_is_seeded_and_resumes_exactly(trained, recording, kind, tmp_path, mo
         raise KeyboardInterrupt
 
     path = tmp_path / "state"
-    if kind not in ("kalman", "wiener"):  # These two are solved in one go.
+    if kind not in SUPERVISED:  # These are fitted in one go.
         with monkeypatch.context() as patch:
             patch.setattr(loop.ResumeFile, "save", save_and_stop)
             with pytest.raises(KeyboardInterrupt):
@@ -124,7 +136,8 @@ def test_it_recovers_within_ten_seconds(trained, recording, kind, disturbance):
         case "zeros" | "tripled":
             disturbed[100:140] *= 0 if disturbance == "zeros" else 3
     steps = model.filter(disturbed)
-    assert all(np.isfinite(value).all() for value in vars(steps).values() if value is not None)
+    outputs = [getattr(steps, name) for name in FIELDS]
+    assert all(np.isfinite(value).all() for value in outputs if value is not None)
     difference = np.abs(steps.decoded - model.filter(counts).decoded)[340:]
     assert (difference < 0.1 * recording.behavior.std(0)).all()
 
@@ -185,7 +198,7 @@ def test_awkward_recordings(kind):
 
 def test_a_recording_without_behaviour(recording, kind):
     bare = replace(recording, behavior=None, behavior_names=None)
-    if kind in ("kalman", "wiener"):
+    if kind in SUPERVISED:
         with pytest.raises(refh.RecordingError, match="learns from behaviour"):
             quick_fit(bare, kind)
         return
@@ -200,3 +213,33 @@ def test_binary_frames(recording, kind):
     prediction = model.filter((recording.counts[:50] > 2).astype(int)).prediction
     assert ((prediction > 0) & (prediction < 1)).all()
     assert model.info.scores["next_frame_mse"] < model.info.scores["baseline"]["next_frame_mse"]
+
+
+def test_angles_and_categories(kind):
+    recording = pointing()
+    model = quick_fit(recording, kind)
+    scores, steps = model.info.scores, model.filter(recording[1200:])
+    assert scores["angles"]["heading"]["mean_error"] < 30
+    assert scores["categories"]["side"]["accuracy"] > 0.7
+    assert ((steps.decoded[:, 0] >= 0) & (steps.decoded[:, 0] <= 360)).all()
+    table = np.stack(list(steps.probabilities["side"].values()))
+    np.testing.assert_allclose(table.sum(0), 1, rtol=1e-5)
+    np.testing.assert_array_equal(steps.decoded[:, 1], table.argmax(0))
+    # Probabilities mean what they say: the mean confidence is close to the share that is right.
+    assert table.max(0).mean() == pytest.approx(scores["categories"]["side"]["accuracy"], abs=0.1)
+    core = model.core.map(torch.tensor)
+    first = torch.tensor(recording.frames(slice(1200, 1201)))
+    outputs = core.advance(core.initial_state(1), first, ["decoded", "probabilities"])[1]
+    np.testing.assert_allclose(outputs["decoded"][0], steps.decoded[0], atol=0.01)
+    np.testing.assert_allclose(outputs["probabilities"][0], table[:, 0], atol=1e-4)
+
+
+def test_calibration_without_labels_follows_changed_channels(trained, kind):
+    model, day = trained(kind), another_day()
+    bare = replace(day[:1000], behavior=None, behavior_names=None)
+    adapted = calibrate_model(model, bare, device="cpu", updates=QUICK[kind].get("updates"))
+    account = adapted.info.training["calibration"]
+    assert account["channels"] == {"absent": ["ch0"], "new": ["extra"], "dead": ["ch5"]}
+    assert (adapted.info.kind, adapted.info.channel_ids) == (kind, day.channel_ids)
+    assert account["helped"]
+    assert score(adapted, day[1000:])["mean_r2"] > 0.65

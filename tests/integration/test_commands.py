@@ -17,7 +17,10 @@ SMALL = ("--hidden", 32, "--updates", 600, "--device", "cpu")
 @pytest.mark.parametrize(
     "module",
     [
-        *(f"training.{name}" for name in ("describe", "fit", "evaluate", "reproduce")),
+        *(
+            f"training.{name}"
+            for name in ("describe", "fit", "evaluate", "compare", "calibrate", "reproduce")
+        ),
         "service",
         "refh_client.replay",
     ],

@@ -81,6 +81,13 @@ def test_spikes_beyond_the_behaviour_are_kept_unlabelled():
     assert np.isfinite(recording.behavior).sum() == 250
 
 
+def test_many_units_in_either_order():
+    trains = spike_trains(70, 1.0)
+    units, times = as_events(trains)
+    assert_trains(read(trains), trains)
+    assert_trains(refh.read({"unit": units, "time": times}), trains)
+
+
 def test_a_long_silence_is_said():
     recording = read([np.append(train, 500 + train) for train in TRAINS_20_S])
     assert re.search(r"No unit fires from 19\.\d+ s to 500", " ".join(recording.notes))

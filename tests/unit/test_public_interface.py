@@ -10,9 +10,9 @@ import training
 
 def test_the_exports():
     errors = "CheckpointError DivergenceError FrameError OptionError RecordingError RefhError"
-    others = "Forecast Model ModelInfo Recording Samples Step Stream load read"
+    others = "Forecast Health Model ModelInfo Recording Samples Step Stream load read"
     assert set(refh.__all__) == {*errors.split(), *others.split()}
-    assert training.__all__ == ["fit_model", "score"]
+    assert training.__all__ == ["calibrate_model", "fit_model", "score"]
     errors = "ClientError ServiceError UnreachableError"
     others = "AsyncClient Binner Client Forecast Samples Step"
     assert set(refh_client.__all__) == {*errors.split(), *others.split()}

@@ -4,15 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 from sklearn.linear_model import PoissonRegressor, Ridge
-from sklearn.metrics import r2_score
+from sklearn.metrics import log_loss, r2_score
+from sklearn.model_selection import KFold, cross_val_predict
 
 import training
 from refh.families import BERNOULLI, POISSON
 from refh.models.wiener import Wiener
-from tests.builders import quick_fit, reaching
-from training import decoder, predictor
+from tests.builders import pointing, quick_fit, reaching
+from training import decoder, perceptron, predictor, ridge
 from training.data import TrainingData, first_held_out
 
 
@@ -24,21 +26,94 @@ def test_the_decoder_is_ridge_regression_on_running_averages(monkeypatch):
     behavior = reaching(5000).behavior.copy()
     behavior[100:900, 1] = np.nan
     data = TrainingData(reaching(5000, behavior=behavior, trial=np.arange(5000) // 3000))
-    monkeypatch.setattr(decoder, "PENALTIES", np.array([0.1]))
-    fitted, _ = decoder.fit_decoder(window(data, 1), data, 0 * data.mean, [0.0, 0.8])
+    monkeypatch.setattr(ridge, "PENALTIES", np.array([0.1]))
+    inputs = decoder.Inputs.plain(0 * data.mean, [0.0, 0.8])
+    fitted = decoder.fit_decoder(window(data, 1), data, inputs).decoder
 
     features, design, ours = data.filled() - data.mean, [], []
     for t, row in enumerate(features):
         if t in (0, 3000):
             average, traces = 0, 0
-        average, traces = 0.8 * average + 0.2 * row, fitted.step(traces, row[None])
+        average, traces = 0.8 * average + 0.2 * row, fitted.step(traces, row[None], None)
         design.append([*row, *average])
-        ours.append(fitted.decode(traces)[0])
+        ours.append(fitted.targets(traces)[0])
     for output, labels in enumerate(behavior.T):
         x, y = np.array(design)[np.isfinite(labels)], labels[np.isfinite(labels)]
         penalty = 0.1 * x[: int(0.8 * len(x))].var(0).mean() * len(x)
         wanted = Ridge(penalty).fit(x, y).predict(design)
         np.testing.assert_allclose(np.array(ours)[:, output], wanted, atol=1e-3 * y.std())
+
+
+@pytest.mark.parametrize("width", [20, 150])
+def test_few_labels_are_cross_validated_by_blocks(monkeypatch, width):
+    rng = np.random.default_rng(0)
+    x = rng.normal(1, 2, (100, width))
+    y, emphasis = x[:, :2] + rng.normal(5, 1, (100, 2)), rng.uniform(0.5, 1, width)
+    monkeypatch.setattr(ridge, "PENALTIES", np.array([1e4, 0.3]))
+    fit, estimates = ridge.cross_validated(x, y, [emphasis])
+    oracle = Ridge(0.3 * x.var(0).mean() * 100)
+    np.testing.assert_allclose(estimates, cross_val_predict(oracle, x * emphasis, y, cv=KFold(10)))
+    np.testing.assert_allclose(fit(x), oracle.fit(x * emphasis, y).predict(x * emphasis))
+
+
+def test_the_perceptrons_gradient_is_autograds(monkeypatch):
+    for name in ("INPUT_DROPOUT", "UNIT_DROPOUT", "RATE"):
+        monkeypatch.setattr(perceptron, name, 0.0)
+    x = np.random.default_rng(0).normal(size=(9, 5)).astype(np.float32)
+    y = np.where(x[:, :2] == x[3, 1], np.nan, x[:, :2])
+    network = perceptron.Perceptron(x, y, 0, "cpu")
+    network.train(np.array([3]), 1)
+    ours = network._W, network._V, network._b
+    W, V, b = (parameter.clone().requires_grad_() for parameter in ours)
+    drive = torch.tensor(x[3]) * network._scale @ W + b
+    estimate = 0.3 * drive[:2] + drive[2:].relu() @ V
+    (0.5 * (estimate[0] - network._y[3, 0]) ** 2).backward()
+    for mine, theirs in zip(ours, (W, V, b), strict=True):
+        torch.testing.assert_close(mine.grad, theirs.grad)
+    wanted = estimate.detach().numpy() * np.nanstd(y, 0) + np.nanmean(y, 0)
+    np.testing.assert_allclose(network.estimate(x[3:4])[0], wanted, rtol=1e-4)
+
+
+def test_the_perceptron_decodes_what_is_not_linear():
+    base = reaching(4000)
+    speed = replace(base, behavior=abs(base.behavior[:, :1]), behavior_names=["speed"])
+    curved, flat = (quick_fit(speed, kind).info.scores["mean_r2"] for kind in ("mlp", "wiener"))
+    assert curved > max(flat + 0.1, 0.6)
+
+
+def test_angles_and_categories_are_scored_in_their_own_terms():
+    recording = pointing()
+    model = quick_fit(recording, "wiener")
+    steps, scores, truth = model.filter(recording), model.info.scores, recording.behavior[1200:]
+    error = np.angle(np.exp(1j * np.radians(steps.decoded[1200:, 0] - truth[:, 0])))
+    spread = stats.circvar(np.radians(truth[:, 0]))
+    wanted = {
+        "mean_error": np.degrees(abs(error)).mean(),
+        "r2": 1 - (1 - np.cos(error).mean()) / spread,
+    }
+    assert scores["angles"]["heading"] == pytest.approx(wanted, 1e-4)
+    table = np.stack(list(steps.probabilities["side"].values()), 1)[1200:]
+    assert scores["categories"]["side"] == pytest.approx(
+        {
+            "accuracy": np.mean(steps.decoded[1200:, 1] == truth[:, 1]),
+            "log_loss": log_loss(truth[:, 1], table),
+            "r2": r2_score(
+                np.eye(3)[truth[:, 1].astype(int)], table, multioutput="variance_weighted"
+            ),
+        },
+        1e-4,
+    )
+    assert (scores["r2"], scores["mean_r2"]) == ({}, None)
+    # Another recording may number the same texts otherwise, and give its angles in radians.
+    other = replace(
+        recording,
+        behavior=recording.behavior * [np.pi / 180, -1] + [0, 2],
+        behavior_types=["radians", "category"],
+        category_names={"side": recording.category_names["side"][::-1]},
+    )
+    again = training.score(model, other, 0.2)
+    assert again["categories"] == scores["categories"]
+    assert again["angles"]["heading"] == pytest.approx(wanted, 1e-4)
 
 
 def test_the_predictor_is_poisson_regression(monkeypatch, recording):

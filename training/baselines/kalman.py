@@ -15,6 +15,8 @@ from refh.models.kalman import Kalman
 from refh.readouts import Decoder
 from training.baselines.lds import steady_state
 from training.data import MIN_LABELS, VALIDATION, TrainingData
+from training.decoder import Fit, Inputs
+from training.ridge import Linear
 from training.scores import r_squared
 
 LAGS_S = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3)
@@ -22,7 +24,7 @@ SHRINKAGE = 0.01
 """Added to the diagonal of the noise, so that silent and duplicate channels are harmless."""
 
 
-def fit_kalman(data: TrainingData) -> tuple[Kalman, Decoder, dict[str, Any]]:
+def fit_kalman(data: TrainingData) -> tuple[Kalman, Fit, dict[str, Any]]:
     """Chooses the lag, and whether the state also holds the behaviour's rate of change."""
     labelled = np.flatnonzero(np.isfinite(data.labels).all(1))
     cut = labelled[int(len(labelled) * (1 - VALIDATION))] if len(labelled) else 0
@@ -38,7 +40,12 @@ def fit_kalman(data: TrainingData) -> tuple[Kalman, Decoder, dict[str, Any]]:
             f"kalman needs at least {MIN_LABELS} consecutive frames with every output labelled; "
             "pick fewer outputs with --behavior"
         )
-    return *fit, {"lag_bins": lag, "order": order}
+    # So few weights hardly overfit, and the training frames can stand in for unseen ones.
+    return (
+        fit[0],
+        Fit(fit[1], _estimate(*fit, data), data.labels),
+        {"lag_bins": lag, "order": order},
+    )
 
 
 def fit_lag(data: TrainingData, stop: int, lag: int, order: int) -> tuple[Kalman, Decoder] | None:
@@ -71,8 +78,7 @@ def fit_lag(data: TrainingData, stop: int, lag: int, order: int) -> tuple[Kalman
     kalman = steady_state(A, Q, C, tuning[-1], linalg.cho_solve(linalg.cho_factor(R), C.T))
     W = np.zeros((size, outputs))
     W[newer : newer + outputs] = np.diag(sd)
-    decoder = Decoder(W, np.zeros(size), np.zeros(outputs), mean, terms=1)
-    return kalman, decoder.map(lambda array: array.astype(np.float32))
+    return kalman, Inputs.plain(np.zeros(size)).decoder(Linear(W, np.asarray(mean)))
 
 
 def _shift(x: Floats, data: TrainingData, frames: int) -> Floats:
@@ -96,7 +102,10 @@ def _stable(A: Floats) -> Floats:
     return A / max(float(np.abs(np.linalg.eigvals(A)).max()), 1.0)
 
 
+def _estimate(kalman: Kalman, decoder: Decoder, data: TrainingData) -> Floats:
+    return np.concatenate([block @ decoder.W + decoder.b for _, _, block in data.features(kalman)])
+
+
 def _validate(kalman: Kalman, decoder: Decoder, data: TrainingData, cut: int) -> float:
-    decoded = np.concatenate([block @ decoder.W for _, _, block in data.features(kalman)])
-    pairs = zip(data.labels[cut:].T, (decoded[cut:] + decoder.mean).T, strict=True)
+    pairs = zip(data.labels[cut:].T, _estimate(kalman, decoder, data)[cut:].T, strict=True)
     return sum(r_squared(truth, estimate) or 0.0 for truth, estimate in pairs)

@@ -73,6 +73,17 @@ class HarmoniumLearner:
         self._static = Replayed(self._static_update, self._generator)
         self._recurrent = Replayed(self._recurrent_update, self._generator)
 
+    def start_from(self, model: Harmonium) -> None:
+        """Begin at a model of the same size, in place of small random weights. `b_y` is kept."""
+        assert self._rule.centres
+        p, centre = self._parameters, self._rule.centres.hidden
+        b_z = model.b_z + self.material.mean @ model.W_yz + centre * model.W_uz.sum(0)
+        start = [(p.W_yz, model.W_yz), (p.W_uz, model.W_uz), (p.b_z, b_z)]
+        if isinstance(model, REFH):
+            start.append((p.b_u, model.b_u + centre * model.W_uz.sum(1)))
+        for parameter, value in start:
+            parameter.copy_(torch.tensor(value))
+
     def update(self) -> None:
         """One update. On a GPU this does not wait for it."""
         if self.done % BLOCK == 0:

@@ -7,6 +7,8 @@ import numpy as np
 from refh.families import POISSON, Family
 
 LEAST_HIDDEN, MOST_HIDDEN = 240, 400
+MANY_CHANNELS = 32
+"""With fewer, each frame says little, and the rEFH gains from quieter and longer sampling."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ def choose_recipe(
     hidden = int(np.clip(4 * channels, LEAST_HIDDEN, MOST_HIDDEN))
     if name == "paper":
         return _paper(kind, family, hidden)
-    return (_tuned_for_images if images else _tuned)(kind, hidden, frames)
+    if images:
+        return _tuned_for_images(kind, hidden, frames)
+    return _tuned(kind, hidden, frames, channels)
 
 
 def _paper(kind: str, family: Family, hidden: int) -> Recipe:
@@ -69,10 +73,12 @@ def _paper(kind: str, family: Family, hidden: int) -> Recipe:
     return Recipe(hidden, 100_000, 1, 100, 25, rates, 0.0, trajectory=100, static_updates=12_000)
 
 
-def _tuned(kind: str, hidden: int, frames: int) -> Recipe:
+def _tuned(kind: str, hidden: int, frames: int, channels: int) -> Recipe:
     """Spike counts are noisy and few, so they want strong decay and a short schedule."""
     # A recording of a minute or two is soon learned by heart, so it gets fewer passes as well.
     updates = int(np.clip(frames * min(frames / 3000, 1), 200, 10_000))
+    if kind == "refh" and channels >= MANY_CHANNELS:
+        return Recipe(hidden, updates, 100, 1, 1, _rates(3e-3), 0.1, adam=True, draws=3)
     if kind == "refh":
         return Recipe(hidden, updates, 100, 1, 2, _rates(3e-3), 0.2, adam=True, draws=5)
     if kind == "trbm":

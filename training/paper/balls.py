@@ -1,6 +1,5 @@
 """The data and the scores of the bouncing-ball experiment (section 4.3)."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,16 +7,18 @@ import torch
 from torch import Tensor
 
 from refh.arrays import Floats
-from refh.checkpoint import ModelInfo, checkpoint_bytes
+from refh.checkpoint import checkpoint_bytes
 from refh.core import Core
 from refh.families import BERNOULLI
 from refh.models.harmonium import Harmonium
 from refh.simulate import balls
 from training.data import TrainingData
 from training.harmonium.learner import HarmoniumLearner, Material
-from training.kinds import add_readouts
 from training.lanes import Frames
+from training.options import Options
 from training.paper.runs import Result, Run
+from training.pipeline import model_info
+from training.readouts import add_readouts
 
 TRIALS, FRAMES = 20_000, 100
 """The paper draws 400 new trajectories every five epochs, which is this many in all."""
@@ -61,14 +62,12 @@ def copy_mse() -> float:
 
 def score(learner: HarmoniumLearner, runs: list[Run]) -> list[Result]:
     data, results = _readout_data(), []
-    recording, device = data.recording, learner.material.frames.values.device.type
+    device = learner.material.frames.values.device.type
     for member, run in enumerate(runs):
         core = add_readouts(learner.result(member), data, device)
-        info = ModelInfo(
-            run.kind, BERNOULLI.name, balls.BIN_S, recording.channel_ids, (), run.recipe, run.seed,
-            data_fingerprint="", holdout=0.0,
-        )  # fmt: skip
-        info = replace(info, image_shape=recording.image_shape)
+        info = model_info(
+            data, Options(run.kind, seed=run.seed, holdout=0, recipe=run.recipe), "", {}
+        )
         errors = next_frame_errors(core, test_set(), np.random.default_rng(run.seed))
         results.append({**errors, "checkpoint": checkpoint_bytes(core, info)})
     return results
@@ -82,7 +81,7 @@ def next_frame_errors(core: Core, frames: Floats, rng: np.random.Generator) -> d
     for frame in frames[:-1]:
         state = core.step(state, frame)
         states.append(state)
-    inner, served, _ = core.parts(np.concatenate(states))
+    inner, served, *_ = core.parts(np.concatenate(states))
     u, last, following = (
         model.features(inner),
         np.concatenate(frames[:-1]),

@@ -1,0 +1,31 @@
+"""Running averages of the counts: the state of the `mlp` baseline, whose decoder does the rest."""
+
+from dataclasses import dataclass
+
+from refh.arrays import Array, namespace
+from refh.models.base import Dynamics
+
+
+@dataclass(frozen=True, eq=False)
+class Averages(Dynamics):
+    """The state is D averages of the standardised frame, one for each of `decays`."""
+
+    mean: Array
+    sd: Array
+    ceiling: Array
+    decays: Array  # (D, 1)
+
+    @property
+    def size(self) -> int:
+        return len(self.decays) * len(self.mean)
+
+    def step(self, state: Array, counts: Array) -> Array:
+        frame = (namespace(counts).minimum(counts, self.ceiling) - self.mean) / self.sd
+        before = state.reshape(len(state), len(self.decays), -1)
+        return (self.decays * before + (1 - self.decays) * frame[:, None]).reshape(len(state), -1)
+
+    def features(self, state: Array) -> Array:
+        return state
+
+    def hidden(self, state: Array) -> None:
+        return None

@@ -1,0 +1,1 @@
+"""Several kinds on one split: the measurements, their uncertainty, and the report."""
