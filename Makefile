@@ -11,7 +11,7 @@ BASE := .venv/base.stamp
 DEV := .venv/dev.stamp
 endif
 
-.PHONY: demo test lint accuracy gpu
+.PHONY: demo test lint accuracy chaos gpu
 
 # Reading options go in READ: make demo DATA=day0.mat READ='--behavior force'
 demo: $(BASE)
@@ -27,9 +27,14 @@ lint: $(DEV)
 	$(dir $(RUN))lint-imports
 
 # The tables of docs/results.md. REFH_DATA names the folder that holds recordings/.
-accuracy: $(BASE)
+accuracy: $(DEV)
 	$(RUN) -m benchmarks.accuracy "$$REFH_DATA/recordings" --out runs/accuracy
 	$(RUN) -m benchmarks.reliability "$$REFH_DATA/recordings" --out runs/accuracy
+
+# A hundred kills of one service, and of replicas and Redis. It needs redis-server and nginx.
+chaos: $(DEV)
+	$(RUN) -m training.fit sim:oscillator --updates 500 --out runs/chaos.safetensors
+	$(RUN) -m benchmarks.chaos runs/chaos.safetensors
 
 # Everything that needs a GPU: its tests, its benchmark, and the paper's full experiments.
 gpu: $(DEV)

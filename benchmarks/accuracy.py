@@ -4,9 +4,6 @@ Each model trains on the first 80% of a recording, which is then streamed whole,
 is scored. Checkpoints are kept in `--out`, so a run resumes.
 """
 
-import json
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,6 +16,7 @@ from typer import Argument, Option
 
 import refh
 import training
+from benchmarks.processes import serving
 from benchmarks.variations import VARIATIONS, ten_bin_wiener
 from refh.arrays import Floats
 from refh.command import run
@@ -102,7 +100,7 @@ class Bench:
     def samples(self) -> None:
         for name, seeds in SEEDS.items():
             for seed in seeds:
-                with serving(self.checkpoint(name, seed=seed)) as client:
+                with client_of(self.checkpoint(name, seed=seed)) as client:
                     frames = client.generate(10_000, 4, seed=0).frames
                 ratio = frames.mean() / self.data[name].counts.mean()
                 period = f", period {dominant_period(frames):.1f} s" if name == "oscillator" else ""
@@ -110,20 +108,14 @@ class Bench:
 
 
 @contextmanager
-def serving(checkpoint: Path) -> Iterator[Client]:
-    line = [sys.executable, "-m", "service", str(checkpoint), "--port", "0", "--json"]
-    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        try:
-            assert process.stdout
-            with Client(json.loads(process.stdout.readline())["url"]) as client:
-                yield client
-        finally:
-            process.terminate()
+def client_of(checkpoint: Path) -> Iterator[Client]:
+    with serving(checkpoint) as url, Client(url) as client:
+        yield client
 
 
 def stream(checkpoint: Path, recording: refh.Recording) -> dict[str, Floats]:
     counts = np.ma.masked_invalid(recording.frames())
-    with serving(checkpoint) as client:
+    with client_of(checkpoint) as client:
         steps = [
             client.observe_many(f"trial-{start}", counts[t : min(t + 2000, stop)])
             for start, stop in recording.segments()

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 import refh
 import training
-from benchmarks.accuracy import SCORED, Bench, serving, stream
+from benchmarks.accuracy import SCORED, Bench, client_of, stream
 from refh.command import run
 from training.comparison.trials import Split, with_fewer_labels
 from training.data import first_held_out
@@ -34,7 +34,7 @@ def served_r2(path: Path, recording: refh.Recording, first: int, outputs: tuple[
 
 def health_by_second(path: Path, recording: refh.Recording) -> list[dict[str, Any]]:
     reports, second = [], round(1 / recording.bin_s)
-    with serving(path) as client:
+    with client_of(path) as client:
         for t in range(0, len(recording), second):
             client.observe_many("watched", recording.counts[t : t + second], include=[])
             reports.append(client.stream("watched")["health"])

@@ -24,6 +24,7 @@ from refh.readouts import Decoder, Predictor
 FORMAT = "refh-checkpoint"
 FORMAT_VERSION = 1
 
+_MAKE_ONE = "`python -m training.fit DATA --out FILE` writes one"
 _TEXT_KEYS = frozenset({"format", "model_hash", "kind", "family", "recipe", "data_fingerprint"})
 """Stored as they are. Every other value is stored as JSON."""
 
@@ -86,26 +87,32 @@ def read_checkpoint(path: PathLike) -> tuple[Core, ModelInfo]:
 
 
 def _read(path: Path) -> tuple[Core, ModelInfo]:
-    make_one = "`python -m training.fit DATA --out FILE` writes one"
     if not path.is_file():
-        raise CheckpointError(f"no such checkpoint file; {make_one}")
+        raise CheckpointError(f"no such checkpoint file; {_MAKE_ONE}")
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            if metadata.get("format") != FORMAT:
-                raise CheckpointError(f"it is not a refh checkpoint; {make_one}")
-            if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
-                raise CheckpointError(
-                    f"it has format version {version}, and this refh reads {FORMAT_VERSION}; "
-                    "upgrade refh"
-                )
-            # Copied, so that replacing the file cannot change a model in use.
-            arrays = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
+        with path.open("rb") as file:
+            # Read and not mapped, so that writing to the file cannot harm a model in use.
+            head = file.read(9)
+            return parse_checkpoint(head + file.read() if head.endswith(b"{") else head)
     except OSError as error:
         raise CheckpointError(f"it cannot be read ({error}); check its permissions") from error
-    except (safetensors.SafetensorError, TypeError) as error:
+
+
+def parse_checkpoint(raw: bytes) -> tuple[Core, ModelInfo]:
+    try:
+        safetensors.deserialize(raw)  # type: ignore[no-untyped-call]
+        metadata = json.loads(raw[8 : 8 + int.from_bytes(raw[:8], "little")]).get("__metadata__")
+        if not metadata or metadata.get("format") != FORMAT:
+            raise CheckpointError(f"it is not a refh checkpoint; {_MAKE_ONE}")
+        if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
+            raise CheckpointError(
+                f"it has format version {version}, and this refh reads {FORMAT_VERSION}; "
+                "upgrade refh"
+            )
+        arrays = safetensors.numpy.load(raw)
+    except (safetensors.SafetensorError, TypeError, KeyError) as error:
         raise CheckpointError(
-            f"it is not a whole .safetensors file (truncated, or another format); {make_one}"
+            f"it is not a whole .safetensors file (truncated, or another format); {_MAKE_ONE}"
         ) from error
     if (kind := metadata.get("kind")) not in KINDS:
         raise CheckpointError(f"its kind, {kind!r}, is unknown to this refh; upgrade refh")

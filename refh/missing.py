@@ -14,13 +14,20 @@ class Filler(Weights):
 
     The errors of the observed channels give E[f], and that gives the others. This is the regression
     of the missing channels on the observed ones, but each new set of them costs one J by J solve.
+
+    An inferred count feeds the next prediction, and in some kinds that loop runs away. So the
+    prediction is first drawn towards the channel's mean, unless `trust` is one.
     """
 
     L: Array  # (N, J)
     noise: Array  # (N,): variances
+    mean: Array  # (N,)
+    trust: float = 1.0
 
     def fill(self, counts: Array, expected: Array, missing: Array, family: Family) -> Array:
         xp = namespace(counts)
+        if self.trust < 1:
+            expected = self.mean + self.trust * (expected - self.mean)
         if missing.all():
             return expected
         errors = xp.where(missing, 0, counts - expected)

@@ -38,7 +38,7 @@ def show_sample(client: Client, steps: int = 480, rows: int = 15) -> None:
 def main(data: str, *reading: str) -> None:
     checkpoint = FOLDER / f"{Path(data.removeprefix('sim:')).stem}.safetensors"
     run("training.fit", data, *reading, "--out", checkpoint)
-    serve = announce("service", checkpoint, "--port", 0, "--json")
+    serve = announce("service", checkpoint, "--store", "memory", "--port", 0, "--json")
     with subprocess.Popen(serve, stdout=subprocess.PIPE) as service:
         try:
             assert service.stdout

@@ -1,81 +1,121 @@
 """`python -m service`: serve checkpoints over HTTP."""
 
 import ipaddress
+import math
 import socket
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-import uvicorn
 from threadpoolctl import threadpool_limits
 from typer import Argument, Option
 
-from refh.command import JsonFlag, note, print_json, run
+from refh.command import JsonFlag, print_json, run
 from refh.devices import Device, resolve_device
 from refh.errors import OptionError
+from service import limits
+from service.access import Access
 from service.app import create_app
 from service.catalog import Catalog
 from service.engine import Engine
+from service.ledger import Ledger
+from service.logs import log, start_logging
+from service.metrics import Metrics
 from service.runners import BatchRunner, NumpyRunner, Runner
-from service.store import open_store
+from service.server import Server, check_tls, listen
+from service.stores import DEFAULT_STORE, open_store
+from service.upkeep import Upkeep
 
-KEEP_ALIVE_S = 600
-"""A rig pauses between trials, and its first frame afterwards should not pay for a connection."""
+_SHORT_KEY = 16
+
+
+def _option(name: str, text: str | None = None, **settings: Any) -> Any:
+    variable = f"REFH_{name.replace('-', '_').upper()}"
+    return Option(f"--{name}", envvar=variable, help=text, **settings)
 
 
 def serve(
     checkpoints: Annotated[
         list[Path], Argument(metavar="FILE_OR_DIR...", help="Checkpoints, or folders of them.")
     ],
-    host: Annotated[str, Option(envvar="REFH_HOST")] = "127.0.0.1",
-    port: Annotated[
-        int, Option(envvar="REFH_PORT", min=0, max=65535, help="0 takes any free port.")
-    ] = 8000,
-    device: Annotated[
-        Device, Option(envvar="REFH_DEVICE", help="auto is the CPU, which has the least latency.")
-    ] = "auto",
+    host: Annotated[str, _option("host", "Any but loopback needs a key.")] = "127.0.0.1",
+    port: Annotated[int, _option("port", "0 takes any free port.", min=0, max=65535)] = 8000,
+    device: Annotated[Device, _option("device", "auto is the CPU, for its latency.")] = "auto",
     backend: Annotated[
-        Literal["auto", "torch"],
-        Option(envvar="REFH_BACKEND", help="torch runs the GPU's batched code on the CPU too."),
+        Literal["auto", "torch"], _option("backend", "torch runs the GPU's code on the CPU too.")
     ] = "auto",
-    store: Annotated[str, Option(envvar="REFH_STORE", help="Where streams live.")] = "memory",
+    store: Annotated[
+        str, _option("store", "Where streams live.", metavar="memory|sqlite:///PATH|redis://...")
+    ] = DEFAULT_STORE,
+    fsync: Annotated[bool, _option("fsync", "SQLite: survive a power loss too.")] = False,
+    idle_s: Annotated[float, _option("idle-s", "A stream expires after this.")] = limits.IDLE_S,
+    max_streams: Annotated[int, _option("max-streams", min=1)] = limits.STREAMS,
+    api_key: Annotated[
+        str | None, _option("api-key", "Best set in the environment, which others cannot list.")
+    ] = None,
+    no_auth: Annotated[bool, _option("no-auth", "Allow any --host without a key.")] = False,
+    allow_host: Annotated[
+        list[str] | None, _option("allow-host", "A name by which clients reach it.", metavar="NAME")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, _option("allow-origin", "A site whose pages may use it.", metavar="URL")
+    ] = None,
+    tls_cert: Annotated[Path | None, _option("tls-cert", "A PEM certificate chain.")] = None,
+    tls_key: Annotated[Path | None, _option("tls-key", "Its private key.")] = None,
+    drain_s: Annotated[
+        float, _option("drain-s", "After SIGTERM, serve this long but say not ready.", min=0)
+    ] = 0,
+    log_level: Annotated[Literal["debug", "info", "warning"], _option("log-level")] = "info",
+    log_format: Annotated[
+        Literal["auto", "json", "text"], _option("log-format", "auto is text on a terminal.")
+    ] = "auto",
     as_json: JsonFlag = False,
 ) -> None:
-    """Serve checkpoints, each named by its file's stem.
+    """Serve checkpoints, each named by its file's stem. New and changed files are taken up.
 
     \b
     Example:
       python -m service session.safetensors --port 8000
     """
-    catalog, streams = Catalog.load(checkpoints), open_store(store)
-    where = resolve_device("cpu" if device == "auto" else device)
-    runner: Runner = NumpyRunner()
-    if where == "cuda" or backend == "torch":
-        runner = BatchRunner(catalog.models.values(), where)
-    app = create_app(Engine(catalog, streams, runner))
-
-    with _listen(host, port) as listener:
-        address, port = listener.getsockname()[:2]
-        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        if not ipaddress.ip_address(address).is_loopback:
-            note(f"Warning: there is no authentication, so all who reach {host} can read streams.")
-        note(f"Serving {', '.join(catalog.models)} on {where} at {url} (try {url}/docs).")
-        if as_json:
-            print_json({"url": url, "models": list(catalog.models), "device": where})
-        config = uvicorn.Config(
-            app, log_level="warning", access_log=False, timeout_keep_alive=KEEP_ALIVE_S
-        )
-        with threadpool_limits(1, "blas"):  # Waking threads costs more than one small step.
-            uvicorn.Server(config).run([listener])
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
+    start_logging(log_level, log_format)
+    if not (idle_s > 0 and math.isfinite(drain_s)):
         raise OptionError(
-            f"cannot listen on {host}:{port}: {error.strerror}; choose another --host or --port"
-        ) from error
+            f"got --idle-s {idle_s} and --drain-s {drain_s}; expected seconds above 0"
+        )
+    check_tls(tls_cert, tls_key)
+    access = Access(api_key, [host, socket.gethostname(), *(allow_host or ())], allow_origin or ())
+    where = resolve_device("cpu" if device == "auto" else device)
+    catalog = Catalog.load(checkpoints)
+    with listen(host, port, loopback_only=not (api_key or no_auth)) as listener:
+        ledger, metrics = (
+            Ledger(open_store(store, fsync), catalog, idle_s, max_streams),
+            Metrics(catalog),
+        )
+        runner: Runner = NumpyRunner(metrics.batch_size.observe)
+        if where == "cuda" or backend == "torch":
+            runner = BatchRunner(catalog.models.values(), where, metrics.batch_size.observe)
+        engine = Engine(ledger, runner, metrics)
+        upkeep = Upkeep(engine)
+        server = Server(create_app(engine, upkeep, access), upkeep, drain_s, tls_cert, tls_key)
+
+        address, port = listener.getsockname()[:2]
+        if not ipaddress.ip_address(address).is_loopback:
+            _warn_of_exposure(api_key, encrypted=tls_cert is not None)
+        url = f"http{'s' * bool(tls_cert)}://{f'[{host}]' if ':' in host else host}:{port}"
+        facts = {"models": list(catalog.models), "device": where, "store": ledger.store.name}
+        log.info(f"Serving at {url} (try {url}/docs)", extra=facts)
+        if as_json:
+            print_json({"url": url, **facts})
+        with threadpool_limits(1, "blas"):  # Waking threads costs more than one small step.
+            server.run([listener])
+
+
+def _warn_of_exposure(key: str | None, encrypted: bool) -> None:
+    if not key:
+        log.warning("There is no API key, so all who reach this address can read and drive streams")
+    elif len(key) < _SHORT_KEY:
+        log.warning(f"The API key has under {_SHORT_KEY} characters, so it can be guessed")
+    if not encrypted:
+        log.warning("There is no TLS, so frames and keys cross the network in the clear")
 
 
 def main() -> None:

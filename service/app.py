@@ -1,18 +1,22 @@
 """The FastAPI application."""
 
-from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
 
 import refh
+from service.access import Access
 from service.engine import Engine
+from service.gate import Gate
 from service.problems import install_handlers
 from service.routes.documentation import PROBLEMS
 from service.routes.rollouts import add_rollout_routes
 from service.routes.status import add_status_routes
 from service.routes.streams import add_stream_routes
+from service.upkeep import Upkeep
 
 
-def create_app(engine: Engine) -> FastAPI:
+def create_app(engine: Engine, upkeep: Upkeep, access: Access) -> ASGIApp:
     # Rigs are often offline and neural data is health data, so /docs loads nothing from the
     # internet, and no environment variable can turn on an exporter.
     app = FastAPIOffline(
@@ -20,11 +24,16 @@ def create_app(engine: Engine) -> FastAPI:
         summary="Denoised counts, decoded behaviour and predictions for streams of spike counts.",
         version=refh.__version__,
         redoc_url=None,
+        redirect_slashes=False,
+        lifespan=upkeep.running,
         responses=PROBLEMS,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     install_handlers(app)
-    for add_routes in (add_stream_routes, add_rollout_routes, add_status_routes):
-        add_routes(app.router, engine)
-    return app
+    add_stream_routes(app.router, engine)
+    add_rollout_routes(app.router, engine)
+    add_status_routes(app.router, engine, upkeep)
+    if access.origins:
+        app.add_middleware(CORSMiddleware, access.origins, allow_methods=["*"], allow_headers=["*"])
+    return Gate(app, access, engine.metrics)

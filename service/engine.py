@@ -1,29 +1,23 @@
 """The life of a stream: opening it, advancing it one request at a time, and ending it."""
 
-import asyncio
 import hashlib
-import math
-import secrets
-import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from refh.arrays import Floats
-from refh.frames import check_frame
 from refh.model import Model
-from service import limits
-from service.catalog import Catalog
+from service import snapshots
+from service.intake import Slices, checked_frames, sender_order
+from service.ledger import Ledger, live, unknown_stream, write_conflict
+from service.metrics import Metrics
 from service.problems import Problem
+from service.record import LastRequest, Record, state_bytes, state_row
 from service.runners import Outputs, Runner
-from service.schemas import DEFAULT_FIELDS, ObserveRequest, OpenRequest
+from service.schemas import DEFAULT_FIELDS, ObserveRequest, OpenRequest, Snapshot
 from service.sequence import is_repeat, missed_before
-from service.store import LastRequest, Record, Store
 from service.turns import Turns
-
-_SLICE_S = 0.001
-"""A long request lets the others run after this much work."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,78 +25,121 @@ class Observed:
     """Per-channel outputs are in the model's order."""
 
     record: Record
+    model: Model
     seq: int
     missed: int
     outputs: list[Outputs]
 
 
 class Engine:
-    def __init__(self, catalog: Catalog, store: Store, runner: Runner) -> None:
-        self.catalog, self.store, self._runner = catalog, store, runner
-        self._turns = Turns()
+    def __init__(self, ledger: Ledger, runner: Runner, metrics: Metrics) -> None:
+        self.ledger, self.catalog, self.metrics = ledger, ledger.catalog, metrics
+        self._runner, self._turns = runner, Turns()
 
     async def observe(self, stream: str, request: ObserveRequest) -> Observed:
-        fields: Collection[str] = DEFAULT_FIELDS if request.include is None else request.include
         async with self._turns.take(stream):
-            stored = await self.store.get(stream)
-            if stored is None and (request.seq or request.incarnation is not None):
-                raise _unknown(stream)
-            record = stored or await self._new(request.model)
-            self.check_model(record, request.model)
-            if request.incarnation not in (None, record.incarnation):
-                detail = "the stream has been reset or replaced since that incarnation; reopen it"
-                raise Problem(409, "stale_incarnation", detail, expected_seq=record.next_seq)
-            model = self.catalog.by_hash(record.model_hash)
-            frames = await _checked_frames(request, record, model, fields)
-            if model.info.categories and "decoded" in fields:
-                fields = [*fields, "probabilities"]
-            digest = hashlib.blake2b(frames.data, digest_size=16).digest()
+            if observed := await self._observe(stream, request, may_write=True):
+                return observed
+            # The write that won may be this very request, sent earlier to another replica.
+            if observed := await self._observe(stream, request, may_write=False):
+                return observed
+            raise write_conflict(expected_seq=(await self.ledger.get(stream)).next_seq)
 
-            if (last := record.last) and is_repeat(last, request.seq, digest):
-                _, outputs = await self._run(model, last.state, frames, fields)
-                return Observed(record, last.seq, last.missed, outputs)
-            before = record.state
-            if missed := missed_before(request, record.next_seq):
-                lost = np.broadcast_to(np.float32(np.nan), (missed, frames.shape[1]))
-                before, _ = await self._run(model, before, lost, ())
-            state, outputs = await self._run(model, before, frames, fields)
-            seq = record.next_seq + missed
-            last = LastRequest(seq, digest, missed, before)
-            record = replace(record, next_seq=seq + len(frames), state=state, last=last)
-            await self._write(stream, stored, record)
-            return Observed(record, seq, missed, outputs)
+    async def _observe(
+        self, stream: str, request: ObserveRequest, may_write: bool
+    ) -> Observed | None:
+        """None if the frames were not applied, because another writer came first."""
+        stored = await self.ledger.find(stream)
+        if stored is None and not request.seq and request.incarnation is None:
+            record, model = self.fresh(request.model)
+        else:
+            record = live(stream, stored)
+            model = await self.ledger.model(record.model_hash)
+        self.check_model(record, request.model)
+        if request.incarnation not in (None, record.incarnation):
+            detail = "the stream has been reset or replaced since that incarnation; reopen it"
+            raise Problem(409, "stale_incarnation", detail, expected_seq=record.next_seq)
+        fields: Collection[str] = DEFAULT_FIELDS if request.include is None else request.include
+        frames = await checked_frames(request, record, model, fields)
+        if model.info.categories and "decoded" in fields:
+            fields = [*fields, "probabilities"]
+        digest = hashlib.blake2b(frames.data, digest_size=16).hexdigest()
+
+        if (last := record.last) and is_repeat(last, request.seq, digest):
+            _, outputs = await self._run(model, last.state, frames, fields)
+            self.metrics.repeats.inc()
+            return Observed(record, model, last.seq, last.missed, outputs)
+        if not may_write:
+            return None
+        if stored is None:
+            await self.ledger.admit(None, model)
+        before = record.state
+        if missed := missed_before(request, record.next_seq):
+            lost = np.broadcast_to(np.float32(np.nan), (missed, frames.shape[1]))
+            before, _ = await self._run(model, before, lost, ())
+        state, outputs = await self._run(model, before, frames, fields)
+        seq = record.next_seq + missed
+        last, now = LastRequest(seq, digest, missed, before), self.ledger.clock()
+        record = replace(record, next_seq=seq + len(frames), state=state, written=now, last=last)
+        if not await self.ledger.store.swap(stream, stored, record):
+            return None
+        self.metrics.observed(stream, record, model, frames, missed)
+        return Observed(record, model, seq, missed, outputs)
 
     async def open(self, stream: str, request: OpenRequest) -> tuple[Record, bool]:
         """The stream, and whether this made it."""
         async with self._turns.take(stream):
-            stored = await self.store.get(stream)
-            record = stored or await self._new(request.model)
-            self.check_model(record, request.model)
-            order = _sender_order(request, self.catalog.by_hash(record.model_hash))
-            if stored is None:
-                record = replace(record, channel_ids=order)
-                await self._write(stream, None, record)
-            elif request.channel_ids is not None and order != stored.channel_ids:
+            stored = await self.ledger.find(stream)
+            if stored is None or not stored.live:
+                was = stored.model if stored and stored.model in self.catalog.models else None
+                record, model = self.fresh(request.model or was)
+                record = replace(record, channel_ids=sender_order(request, model))
+                return await self._begin(stream, stored, record, model), True
+            self.check_model(stored, request.model)
+            order = sender_order(request, await self.ledger.model(stored.model_hash))
+            if request.channel_ids is not None and order != stored.channel_ids:
                 detail = "the stream is open with another order of channels; delete it first"
                 raise Problem(409, "options_conflict", detail)
-            return record, stored is None
+            return stored, False
 
     async def reset(self, stream: str) -> Record:
+        """The sender keeps its order of channels and its bin width, whatever the checkpoint's."""
         async with self._turns.take(stream):
-            stored = await self.get(stream)
-            record = replace(self._fresh(stored.model), channel_ids=stored.channel_ids)
-            await self._write(stream, stored, record)
-            return record
+            stored = await self.ledger.get(stream)
+            was = (await self.ledger.model(stored.model_hash)).info
+            record, model = self.fresh(stored.model)
+            ids = list(stored.channel_ids or was.channel_ids)
+            try:
+                order = sender_order(OpenRequest(channel_ids=ids, bin_s=was.bin_s), model)
+            except Problem:
+                detail = (
+                    f"{stored.model!r} now has other channels or another bin width than the "
+                    "stream; delete the stream, and open it again"
+                )
+                raise Problem(409, "options_conflict", detail) from None
+            return await self._begin(stream, stored, replace(record, channel_ids=order), model)
+
+    async def restore(self, stream: str, snapshot: Snapshot) -> tuple[Record, bool]:
+        """The stream, and whether there was no live one before."""
+        snapshots.check_whole(snapshot)
+        model = await self.ledger.model(snapshot.model_hash)
+        state = snapshots.state_of(snapshot, model)
+        order = sender_order(OpenRequest(channel_ids=snapshot.channel_ids), model)
+        # Here the same weights may have another name, or the same name other weights.
+        served = [name for name, other in self.catalog.models.items() if other.hash == model.hash]
+        name = served[0] if served and snapshot.model not in served else snapshot.model
+        record = replace(
+            self.ledger.begin(name, model, state, snapshot.next_seq), channel_ids=order
+        )
+        async with self._turns.take(stream):
+            stored = await self.ledger.find(stream)
+            return await self._begin(stream, stored, record, model), not (stored and stored.live)
 
     async def delete(self, stream: str) -> None:
         async with self._turns.take(stream):
-            if not await self.store.delete(stream):
-                raise _unknown(stream)
-
-    async def get(self, stream: str) -> Record:
-        if (record := await self.store.get(stream)) is None:
-            raise _unknown(stream)
-        return record
+            if not await self.ledger.store.delete(stream):
+                raise unknown_stream(stream)
+            self.metrics.forget(stream)
 
     def check_model(self, record: Record, name: str | None) -> None:
         if name not in (None, record.model):
@@ -110,98 +147,22 @@ class Engine:
             detail = f"the stream runs on {record.model!r}; use another id for another model"
             raise Problem(409, "model_conflict", detail)
 
-    async def _new(self, name: str | None) -> Record:
-        if await self.store.count() >= limits.STREAMS:
-            detail = f"{limits.STREAMS} streams are open, which is the limit; delete some"
-            raise Problem(429, "too_many_streams", detail)
-        return self._fresh(name)
-
-    def _fresh(self, name: str | None) -> Record:
+    def fresh(self, name: str | None) -> tuple[Record, Model]:
         name, model = self.catalog.choose(name)
-        state = model.core.initial_state(1).tobytes()
-        return Record(secrets.token_hex(8), 0, name, model.hash, state)
+        return self.ledger.begin(name, model, state_bytes(model.core.initial_state(1))), model
 
-    async def _write(self, stream: str, old: Record | None, new: Record) -> None:
-        if not await self.store.swap(stream, old, new):
-            detail = "another writer changed the stream first; read its next_seq and go on from it"
-            raise Problem(409, "write_conflict", detail)
+    async def _begin(self, stream: str, old: Record | None, new: Record, model: Model) -> Record:
+        await self.ledger.admit(old, model)
+        await self.ledger.write(stream, old, new)
+        self.metrics.forget(stream)
+        return new
 
     async def _run(
         self, model: Model, start: bytes, frames: Floats, fields: Collection[str]
     ) -> tuple[bytes, list[Outputs]]:
-        state: Floats = np.frombuffer(start, dtype=np.float32)
-        results, slices = [], _Slices()
+        state, results, slices = state_row(start)[0], [], Slices()
         for counts in frames:
             state, outputs = await self._runner.step(model, state, counts, fields)
             results.append(outputs)
             await slices.pause()
-        return state.tobytes(), results
-
-
-class _Slices:
-    def __init__(self) -> None:
-        self._since = time.perf_counter()
-
-    async def pause(self) -> None:
-        if time.perf_counter() - self._since > _SLICE_S:
-            await asyncio.sleep(0)
-            self._since = time.perf_counter()
-
-
-async def _checked_frames(
-    request: ObserveRequest, record: Record, model: Model, fields: Collection[str]
-) -> Floats:
-    """(T, N) in the model's order of channels."""
-    family, ids = model.core.family, record.channel_ids or model.info.channel_ids
-    if (request.counts is None) == (request.frames is None):
-        raise Problem(422, "invalid_request", "give either `counts` (one frame) or `frames`")
-    if request.frames is None:
-        frames = check_frame(request.counts, family, ids)[None]
-    else:
-        rows = request.frames
-        if not isinstance(rows, list) or not rows:
-            raise Problem(422, "invalid_request", "`frames` must be a list of one or more frames")
-        width = max(len(fields), 1) * len(ids)
-        if len(rows) > (most := min(limits.FRAMES, limits.REPLY_VALUES // width)):
-            detail = f"got {len(rows)} frames, and the limit is {most}; send them in parts"
-            raise Problem(413, "too_large", detail)
-        frames, slices = np.full((len(rows), len(ids)), np.nan, dtype=np.float32), _Slices()
-        for t, row in enumerate(rows):
-            if row is not None:
-                frames[t] = check_frame(row, family, ids, f"frame {t}: ")
-            await slices.pause()
-    if record.channel_ids:
-        frames = frames.take(positions(model.info.channel_ids, ids), axis=1)
-    return frames
-
-
-def positions(wanted: tuple[str, ...], among: tuple[str, ...]) -> list[int]:
-    index = {name: position for position, name in enumerate(among)}
-    return [index[name] for name in wanted]
-
-
-def _sender_order(request: OpenRequest, model: Model) -> tuple[str, ...] | None:
-    """Checks the options against the model. None is the model's own order."""
-    info = model.info
-    if request.bin_s is not None and not math.isclose(request.bin_s, info.bin_s, rel_tol=1e-3):
-        detail = (
-            f"the stream has {request.bin_s * 1000:g} ms bins and the model "
-            f"{info.bin_s * 1000:g} ms; rebin, or use a model trained at that width"
-        )
-        raise Problem(422, "bin_mismatch", detail)
-    if request.channel_ids is None or (ids := tuple(request.channel_ids)) == info.channel_ids:
-        return None
-    if sorted(ids) != sorted(info.channel_ids):
-        absent, unknown = set(info.channel_ids) - set(ids), set(ids) - set(info.channel_ids)
-        detail = (
-            f"got {len(ids)} channel ids, and the model has {len(info.channel_ids)} (lacking "
-            f"{sorted(absent)[:5]}, unknown {sorted(name[:40] for name in unknown)[:5]}); "
-            "declare each of the model's once, and send null for a channel that you lack"
-        )
-        raise Problem(422, "channel_mismatch", detail)
-    return ids
-
-
-def _unknown(stream: str) -> Problem:
-    detail = f"there is no stream {stream!r}; open it with PUT, or send its first frame"
-    return Problem(404, "unknown_stream", detail)
+        return state_bytes(state), results

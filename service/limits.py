@@ -14,6 +14,13 @@ REPLY_VALUES = 25_000_000
 
 ID_LENGTH = 128
 STREAMS = 100_000
+IDLE_S = 86_400.0
 PAGE = 1_000
 WAITING_PER_STREAM = 256
 WAITING_ROLLOUTS = 16
+IN_FLIGHT = 16_384
+IN_FLIGHT_BYTES = 4 * BODY_BYTES
+"""Of the bodies that are being read."""
+
+BODY_S = 60.0
+"""For a body to arrive, so that a stalled sender does not keep its share of those bytes."""

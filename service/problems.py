@@ -10,8 +10,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from refh.errors import FrameError, RefhError
+from service.record import StoreError
 
 MEDIA_TYPE = "application/problem+json"
+_HEADERS = {
+    401: {"WWW-Authenticate": 'Basic realm="refh: the password is the API key", Bearer'},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
+}
 
 
 class Problem(RefhError):
@@ -28,8 +34,7 @@ class Problem(RefhError):
             "detail": str(self).encode(errors="backslashreplace").decode(),
             **self.extra,
         }
-        headers = {"Retry-After": "1"} if self.status in (429, 503) else None
-        return Response(orjson.dumps(body), self.status, headers, MEDIA_TYPE)
+        return Response(orjson.dumps(body), self.status, _HEADERS.get(self.status), MEDIA_TYPE)
 
 
 def invalid(errors: Any) -> Problem:
@@ -57,6 +62,9 @@ def _as_problem(error: Exception) -> Problem:
     match error:
         case Problem():
             return error
+        case StoreError():
+            detail = f"the store is out of reach ({error}); send the same request again shortly"
+            return Problem(503, "store_unavailable", detail)
         case FrameError():
             return Problem(422, "invalid_frame", str(error))
         case RefhError():

@@ -2,12 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
 
 from service import limits
 
 FieldName = Literal["decoded", "filtered", "prediction", "hidden", "surprise"]
 DEFAULT_FIELDS: tuple[FieldName, ...] = ("decoded", "filtered", "prediction")
+
+SNAPSHOT_VERSION = 1
 
 _FRAME = {"type": "array", "items": {"type": ["number", "null"], "minimum": 0}}
 _FRAMES = {
@@ -46,7 +48,29 @@ class ObserveRequest(_Request):
 class OpenRequest(_Request):
     model: str | None = None
     channel_ids: list[str] | None = Field(None, description="The sender's order of channels.")
-    bin_s: float | None = Field(None, gt=0, description="Refused if it is not the model's.")
+    bin_s: float | None = Field(default=None, gt=0, description="Refused if it is not the model's.")
+
+
+class Snapshot(_Request):
+    """Send it back as it came."""
+
+    format: Literal["refh-snapshot"]
+    format_version: int = Field(ge=0, lt=2**31)
+    model: str = Field(max_length=255)
+    model_hash: str = Field(pattern="^[0-9a-f]{16}$")
+    next_seq: int = Field(ge=0, lt=2**53)
+    channel_ids: list[str] | None = None
+    state: str = Field(description="Little-endian float32, in base64.")
+    checksum: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_version(cls, fields: Any) -> Any:
+        """First of all, because a newer snapshot may have other fields."""
+        version = fields.get("format_version") if isinstance(fields, dict) else None
+        if type(version) is int and version > SNAPSHOT_VERSION:
+            raise ValueError(f"this refh reads format version {SNAPSHOT_VERSION}; upgrade refh")
+        return fields
 
 
 class FrameResult(BaseModel):

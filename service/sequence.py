@@ -2,11 +2,11 @@
 
 from service import limits
 from service.problems import Problem
+from service.record import LastRequest
 from service.schemas import ObserveRequest
-from service.store import LastRequest
 
 
-def is_repeat(last: LastRequest, seq: int | None, digest: bytes) -> bool:
+def is_repeat(last: LastRequest, seq: int | None, digest: str) -> bool:
     return seq == last.seq and digest == last.digest
 
 

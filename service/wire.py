@@ -1,5 +1,6 @@
 """JSON in and out. The standard encoder would cost more than a step, so this uses orjson."""
 
+import asyncio
 import json
 from dataclasses import asdict
 from typing import Any, TypeVar
@@ -12,29 +13,46 @@ from pydantic import BaseModel, ValidationError
 from refh.arrays import Floats
 from refh.model import Model, by_kind, health_of
 from service import limits
-from service.engine import Observed, positions
+from service.engine import Observed
+from service.intake import positions
 from service.problems import Problem, invalid
-from service.store import Record
+from service.record import Record
 
 Body = TypeVar("Body", bound=BaseModel)
 
 
-async def read_body(request: Request, schema: type[Body]) -> Body:
-    """An empty body is an empty object."""
-    declared = int(request.headers.get("content-length", 0))
-    raw = bytearray()
-    if declared <= limits.BODY_BYTES:
-        async for chunk in request.stream():
-            raw += chunk
-            if len(raw) > limits.BODY_BYTES:
-                break
-    if max(declared, len(raw)) > limits.BODY_BYTES:
-        detail = f"the body is over {limits.BODY_BYTES >> 20} MiB; send fewer frames at a time"
-        raise Problem(413, "too_large", detail)
-    try:
-        return schema.model_validate(_parse(raw or bytearray(b"{}")))
-    except ValidationError as error:
-        raise invalid(error.errors()) from None
+class Bodies:
+    """Reads requests' JSON, and bounds the memory that they take together."""
+
+    def __init__(self) -> None:
+        self._held = 0
+
+    async def read(self, request: Request, schema: type[Body]) -> Body:
+        """An empty body is an empty object."""
+        raw = bytearray()
+        self._check(int(request.headers.get("content-length", 0)), 0)
+        try:
+            async with asyncio.timeout(limits.BODY_S):
+                async for chunk in request.stream():
+                    self._check(len(raw), len(chunk))
+                    raw += chunk
+                    self._held += len(chunk)
+        except TimeoutError:
+            detail = f"the body took over {limits.BODY_S:g} s to arrive; send it again"
+            raise Problem(408, "timeout", detail) from None
+        finally:
+            self._held -= len(raw)
+        try:
+            return schema.model_validate(_parse(raw or bytearray(b"{}")))
+        except ValidationError as error:
+            raise invalid(error.errors()) from None
+
+    def _check(self, size: int, more: int) -> None:
+        if size + more > limits.BODY_BYTES:
+            detail = f"the body is over {limits.BODY_BYTES >> 20} MiB; send fewer frames at a time"
+            raise Problem(413, "too_large", detail)
+        if size and self._held + more > limits.IN_FLIGHT_BYTES:
+            raise Problem(429, "overloaded", "too many large bodies are arriving; retry shortly")
 
 
 def _parse(raw: bytearray) -> Any:
@@ -59,14 +77,11 @@ def stream_body(stream: str, record: Record) -> dict[str, Any]:
 
 
 def health_body(record: Record, model: Model) -> dict[str, Any]:
-    return {"health": asdict(health_of(model, state_of(record)))}
+    return {"health": asdict(health_of(model, record.row()))}
 
 
-def state_of(record: Record) -> Floats:
-    return np.frombuffer(record.state, dtype=np.float32)[None]
-
-
-def observed_body(stream: str, observed: Observed, model: Model, single: bool) -> dict[str, Any]:
+def observed_body(stream: str, observed: Observed, single: bool) -> dict[str, Any]:
+    model = observed.model
     body, names = _identity(stream, observed.record), model.info.output_names
     order = _sender_columns(observed.record, model)
     if observed.missed:

@@ -9,6 +9,12 @@ import refh
 import training
 from refh.models import KINDS
 from refh.models.harmonium import REFH
+from service.catalog import Catalog
+from service.engine import Engine
+from service.ledger import Ledger
+from service.metrics import Metrics
+from service.runners import NumpyRunner
+from service.stores.memory import MemoryStore
 from training.harmonium.contrast import Parameters
 
 CHANNELS = 12
@@ -99,3 +105,9 @@ def assert_same(first, second, tolerance=0.0, fields=FIELDS):
 def stack(steps):
     columns = {name: [getattr(step, name) for step in steps] for name in FIELDS}
     return refh.Step(**{k: None if v[0] is None else np.stack(v) for k, v in columns.items()})
+
+
+def engine_of(model, runner=None, store=None, **options):
+    catalog = Catalog({"m": model})
+    ledger = Ledger(store or MemoryStore(), catalog, **options)
+    return Engine(ledger, runner or NumpyRunner(lambda _: None), Metrics(catalog))

@@ -8,6 +8,7 @@ import torch
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from benchmarks.processes import program
 from tests.builders import ALL_KINDS, quick_fit, reaching
 from tests.processes import serving
 
@@ -75,3 +76,15 @@ def url(files):
 def stream():
     """An id that no other test uses."""
     return uuid.uuid4().hex
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """`needs(name)` skips the test unless that program is installed."""
+
+    def check(*names):
+        for name in names:
+            if not program(name):
+                pytest.skip(f"{name} is not installed")
+
+    return check

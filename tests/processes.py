@@ -1,20 +1,11 @@
-"""The commands and the service, as real processes."""
+"""The commands as real processes."""
 
 import json
-import os
-import signal
 import subprocess
-import sys
-from contextlib import contextmanager
 
+from benchmarks.processes import command, environment, serving
 
-def environment(**extra):
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("REFH_")}
-    return inherited | {"OMP_NUM_THREADS": "1"} | extra
-
-
-def command(module, *arguments):
-    return [sys.executable, "-m", module, *map(str, arguments)]
+__all__ = ["assert_mistake", "command", "environment", "problem", "run", "run_json", "serving"]
 
 
 def run(module, *arguments, **env):
@@ -42,17 +33,9 @@ def assert_mistake(result, *words):
         assert word in result.stderr
 
 
-@contextmanager
-def serving(*arguments, launch=None, **options):
-    """Yields the address of a service on a free loopback port."""
-    line = [*(launch or command("service")), "--port", "0", "--json", *map(str, arguments)]
-    options.setdefault("env", environment())
-    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True, **options) as process:
-        try:
-            yield json.loads(process.stdout.readline())["url"]
-        finally:
-            process.send_signal(signal.SIGTERM)
-            try:
-                process.wait(20)
-            finally:
-                process.kill()
+def problem(response):
+    assert response.headers["content-type"] == "application/problem+json", response.text
+    body = response.json()
+    assert body["status"] == response.status_code
+    assert {"type", "title", "detail"} <= body.keys()
+    return response.status_code, body["code"]

@@ -11,7 +11,7 @@ from refh.arrays import Floats
 from refh.models import Dynamics
 from refh.readouts import Decoder
 from training.data import VALIDATION, TrainingData
-from training.ridge import Linear, Moments, cross_validated
+from training.ridge import Linear, Moments, Wander, cross_validated
 
 DECAYS_PER_50_MS = (0.0, 0.6, 0.9)
 
@@ -118,7 +118,8 @@ def fit_decoder(
         return Fit(inputs.decoder(inputs.nothing()), targets[:0], targets[:0])
     groups, labelled = sharing_labels(targets), np.isfinite(targets)
     many = [(k, Moments(targets[:, k], width)) for k in groups if labelled[:, k[0]].sum() > FEW]
-    held, design = labelled_inputs(dynamics, data, inputs, [moments for _, moments in many])
+    wander = Wander(len(data), data.recording.bin_s, width)
+    held, design = labelled_inputs(dynamics, data, inputs, [wander, *(sums for _, sums in many)])
     targets, labelled = targets[held], labelled[held]
     linear = Linear(np.empty((width, targets.shape[1])), np.empty(targets.shape[1]))
     estimates = np.full(targets.shape, np.nan, dtype=np.float32)
@@ -129,7 +130,9 @@ def fit_decoder(
             estimates[np.ix_(rows, k)] = early(design[rows])
         else:
             rows = labelled[:, k[0]]
-            fit, guesses = cross_validated(design[rows], targets[rows][:, k], inputs.emphases())
+            damped = wander.damp(design[rows])
+            fit, guesses = cross_validated(damped, targets[rows][:, k], inputs.emphases())
+            fit = Linear(wander.damp(fit.W.T).T, fit.b)
             estimates[np.ix_(rows, k)] = guesses
         linear.W[:, k], linear.b[k] = fit.W, fit.b
     ridge = Fit(inputs.decoder(linear), estimates, targets)
@@ -139,7 +142,7 @@ def fit_decoder(
 
 
 def labelled_inputs(
-    dynamics: Dynamics, data: TrainingData, inputs: Inputs, moments: Sequence[Moments] = ()
+    dynamics: Dynamics, data: TrainingData, inputs: Inputs, moments: Sequence[Moments | Wander] = ()
 ) -> tuple[Any, Floats]:
     """Which frames are held, and their inputs. `moments` see every frame on the way.
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from refh.arrays import Floats
+from refh.core import Core
 from refh.health import Monitor
 from refh.missing import Filler
 from training.data import TrainingData
@@ -21,7 +22,8 @@ LEAST_QUIET_S, LEAST_QUIET_SPIKES = 10.0, 30
 """A silence must last this long, and have been expected to hold this many spikes."""
 
 FACTORS = 12
-_BLOCK = 4096
+TRUSTS = (1.0, 0.9, 0.75, 0.5)
+_BLOCK, _TRIAL = 4096, 500
 
 
 def fit_monitor(data: TrainingData) -> Monitor:
@@ -52,7 +54,7 @@ def fit_monitor(data: TrainingData) -> Monitor:
     )
 
 
-def fit_filler(errors: Floats) -> Filler:
+def fit_filler(errors: Floats, mean: Floats) -> Filler:
     """Principal factors of (T, N) prediction errors, which are NaN where unobserved."""
     known = ~np.isnan(errors)
     errors = np.where(known, errors, 0)
@@ -71,4 +73,22 @@ def fit_filler(errors: Floats) -> Filler:
         loadings = vectors * np.sqrt(np.maximum(values - math.sqrt(channels / len(errors)), 0))
         shared = np.minimum((loadings**2).sum(1), 0.95)
     L, noise = loadings * sd[:, None], (1 - shared) * sd**2
-    return Filler(L.astype(np.float32), noise.astype(np.float32))
+    return Filler(L.astype(np.float32), noise.astype(np.float32), mean)
+
+
+def with_trust(core: Core, data: TrainingData) -> Core:
+    """With the most trust in its own predictions that fills in lost channels nearly at its best."""
+    start, stop = max(reversed(data.stretches()), key=lambda pair: min(pair[1] - pair[0], _TRIAL))
+    frames = data.recording.frames(slice(max(start, stop - _TRIAL), stop))
+    shares = np.linspace(0.3, 0.8, 8)[:, None]
+    lost = np.random.default_rng(0).random((len(shares), data.channels)) < shares
+    cores, errors = [replace(core, filler=replace(core.filler, trust=t)) for t in TRUSTS], []
+    for trial in cores:
+        state, error = trial.initial_state(len(lost)), 0.0
+        for counts in frames:
+            error += np.nansum(((trial.parts(state).prediction - counts) / data.sd)[lost] ** 2)
+            state = trial.step(state, np.where(lost, np.nan, counts))
+        errors.append(error)
+    return next(
+        (c for c, error in zip(cores, errors, strict=True) if error <= 1.01 * min(errors)), core
+    )

@@ -13,7 +13,7 @@ from refh.models.averages import Averages
 from refh.models.harmonium import Harmonium
 from training.data import TrainingData
 from training.decoder import Fit, Inputs, fit_decoder, running_averages
-from training.monitor import fit_filler, fit_monitor
+from training.monitor import fit_filler, fit_monitor, with_trust
 from training.predictor import Transitions, fit_predictor
 from training.targets import sharpened
 
@@ -39,12 +39,12 @@ def add_readouts(
         predictor,
         fit.decoder,
         sharpened(data.outputs, fit.estimates, fit.targets),
-        fit_filler(sample.following - expected),
+        fit_filler(sample.following - expected, data.mean),
         fit_monitor(data),
         data.mean,
         origins=np.zeros(0),
     )
-    return with_origins(core, data)
+    return with_origins(with_trust(core, data), data)
 
 
 def decoder_for(

@@ -13,6 +13,8 @@ PENALTIES = np.logspace(-4, 2, 19)
 """In units of the mean variance of the inputs."""
 
 FOLDS, _LONGEST_FOLD = 10, 300
+WANDER, WANDER_S = 1.0, 20.0
+_LEAST_STRETCHES, _MOST_STRETCHES = 8, 256
 
 
 @dataclass(frozen=True)
@@ -120,3 +122,38 @@ def _eigenvectors(x: Floats) -> tuple[Floats, Floats]:
     real = values > 1e-12 * max(values[-1], 1e-30)
     values, vectors = values[real], vectors[:, real]
     return values, vectors if wide else x @ vectors / np.sqrt(values)
+
+
+class Wander:
+    """The directions in which the inputs drift over the whole recording, labelled or not.
+
+    A short run of labels cannot show that such a direction will have moved on later, so a fit to
+    few labels is made to lean on them less.
+    """
+
+    def __init__(self, frames: int, bin_s: float, width: int) -> None:
+        self._length = max(round(WANDER_S / bin_s), 1)
+        self._every = frames // self._length // _MOST_STRETCHES + 1
+        self._sums = np.zeros((frames // self._length // self._every, width))
+        self._squares = self._frames = 0.0
+
+    def add(self, frames: slice, inputs: Floats) -> None:
+        stretch, skipped = np.divmod(
+            np.arange(frames.start, frames.stop) // self._length, self._every
+        )
+        for index in np.unique(stretch[(skipped == 0) & (stretch < len(self._sums))]):
+            self._sums[index] += inputs[(stretch == index) & (skipped == 0)].sum(0)
+        self._squares += float(np.mean(inputs**2)) * len(inputs)
+        self._frames += len(inputs)
+
+    def damp(self, rows: Floats) -> Floats:
+        """Times (1 + g C)^-1/2, where C is the covariance of the means of the stretches."""
+        if len(self._sums) < _LEAST_STRETCHES:
+            return rows
+        means = (self._sums - self._sums.mean(0)) / self._length
+        _, singular, directions = np.linalg.svd(means, full_matrices=False)
+        variance = singular**2 / len(means) / (self._squares / self._frames + 1e-30)
+        damped: Floats = (
+            rows - (rows @ directions.T * (1 - (1 + WANDER * variance) ** -0.5)) @ directions
+        )
+        return damped

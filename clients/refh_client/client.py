@@ -1,24 +1,44 @@
 """The two clients. `AsyncClient` has the methods of `Client`, to be awaited."""
 
+import asyncio
+import threading
+import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
 import httpx
 
 from refh_client.calls import Call, Calls
-from refh_client.errors import ClientError, UnreachableError
+from refh_client.connection import DEFAULT_URL, Attempts, Patience, settings
 from refh_client.results import Forecast, Json, Samples, Step
 
 T = TypeVar("T")
 
-DEFAULT_URL = "http://127.0.0.1:8000"
-
 
 class Client:
-    """A keep-alive connection to a service. Refusals raise `ServiceError`."""
+    """A keep-alive connection that numbers each stream's frames, and retries safely.
 
-    def __init__(self, url: str = DEFAULT_URL, *, timeout_s: float = 60.0) -> None:
-        self._http, self._calls = httpx.Client(**_settings(url, timeout_s)), Calls()
+    Args:
+        api_key: Default: `REFH_API_KEY` in the environment.
+        ca_file: A PEM file of the authorities to trust, for a lab's own certificate.
+        timeout_s: For one attempt. A call gets 10 ms more for each frame that it asks for.
+        retry_s: How long to keep trying while the service is down or busy. Default: 30, but 2
+            until it has answered once.
+    """
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        api_key: str | None = None,
+        ca_file: str | None = None,
+        timeout_s: float = 10.0,
+        retry_s: float | None = None,
+    ) -> None:
+        self._http = httpx.Client(**settings(url, api_key, ca_file, timeout_s))
+        self._calls, self._patience = Calls(), Patience(retry_s)
+        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def observe(
         self,
@@ -31,9 +51,9 @@ class Client:
     ) -> Step:
         """Advance a stream by one frame. `None` or a masked entry marks a missing count.
 
-        With `seq`, the frame's index, repeating a call whose reply was lost is safe.
+        Give `seq`, the frame's index, only if you may drop frames: those skipped count as lost.
         """
-        return self._send(self._calls.observe(stream, "counts", counts, model, include, seq))
+        return self._observe(stream, "counts", counts, model, include, seq)
 
     def observe_many(
         self,
@@ -45,7 +65,7 @@ class Client:
         seq: int | None = None,
     ) -> Step:
         """Advance a stream by (T, N) counts, up to 10,000 frames, all or none of them."""
-        return self._send(self._calls.observe(stream, "frames", frames, model, include, seq))
+        return self._observe(stream, "frames", frames, model, include, seq)
 
     def predict(self, stream: str, steps: int = 1) -> Forecast:
         return self._send(self._calls.predict(stream, steps))
@@ -80,6 +100,12 @@ class Client:
     def delete(self, stream: str) -> None:
         self._send(self._calls.delete(stream))
 
+    def snapshot(self, stream: str) -> Json:
+        return self._send(self._calls.snapshot(stream))
+
+    def restore(self, stream: str, snapshot: Json) -> Json:
+        return self._send(self._calls.restore(stream, snapshot))
+
     def stream(self, stream: str) -> Json:
         return self._send(self._calls.stream(stream))
 
@@ -102,16 +128,37 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _observe(self, stream: str, *arguments: Any) -> Step:
+        with self._turns[stream]:
+            if find := self._calls.find(stream):
+                self._send(find)
+            return self._send(self._calls.observe(stream, *arguments))
+
     def _send(self, call: Call[T]) -> T:
-        try:
-            return call.result(self._http.send(call.request(self._http)))
-        except httpx.TransportError as error:
-            raise _unreachable(self._http.base_url, error) from error
+        attempts = Attempts(self._patience, self._http.base_url)
+        while True:
+            try:
+                response = self._http.send(call.request(self._http))
+                if (pause := attempts.after_reply(response)) is None:
+                    return call.result(response, attempts.retried)
+            except httpx.TransportError as error:
+                pause = attempts.after_error(error)
+            time.sleep(pause)
 
 
 class AsyncClient:
-    def __init__(self, url: str = DEFAULT_URL, *, timeout_s: float = 60.0) -> None:
-        self._http, self._calls = httpx.AsyncClient(**_settings(url, timeout_s)), Calls()
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        api_key: str | None = None,
+        ca_file: str | None = None,
+        timeout_s: float = 10.0,
+        retry_s: float | None = None,
+    ) -> None:
+        self._http = httpx.AsyncClient(**settings(url, api_key, ca_file, timeout_s))
+        self._calls, self._patience = Calls(), Patience(retry_s)
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def observe(
         self,
@@ -122,7 +169,7 @@ class AsyncClient:
         include: Sequence[str] | None = None,
         seq: int | None = None,
     ) -> Step:
-        return await self._send(self._calls.observe(stream, "counts", counts, model, include, seq))
+        return await self._observe(stream, "counts", counts, model, include, seq)
 
     async def observe_many(
         self,
@@ -133,7 +180,7 @@ class AsyncClient:
         include: Sequence[str] | None = None,
         seq: int | None = None,
     ) -> Step:
-        return await self._send(self._calls.observe(stream, "frames", frames, model, include, seq))
+        return await self._observe(stream, "frames", frames, model, include, seq)
 
     async def predict(self, stream: str, steps: int = 1) -> Forecast:
         return await self._send(self._calls.predict(stream, steps))
@@ -167,6 +214,12 @@ class AsyncClient:
     async def delete(self, stream: str) -> None:
         await self._send(self._calls.delete(stream))
 
+    async def snapshot(self, stream: str) -> Json:
+        return await self._send(self._calls.snapshot(stream))
+
+    async def restore(self, stream: str, snapshot: Json) -> Json:
+        return await self._send(self._calls.restore(stream, snapshot))
+
     async def stream(self, stream: str) -> Json:
         return await self._send(self._calls.stream(stream))
 
@@ -188,32 +241,19 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    async def _observe(self, stream: str, *arguments: Any) -> Step:
+        async with self._turns[stream]:
+            if find := self._calls.find(stream):
+                await self._send(find)
+            return await self._send(self._calls.observe(stream, *arguments))
+
     async def _send(self, call: Call[T]) -> T:
-        try:
-            return call.result(await self._http.send(call.request(self._http)))
-        except httpx.TransportError as error:
-            raise _unreachable(self._http.base_url, error) from error
-
-
-def _settings(url: str, timeout_s: float) -> dict[str, Any]:
-    try:
-        address = httpx.URL(url)
-    except httpx.InvalidURL:
-        address = httpx.URL()
-    if address.scheme not in ("http", "https") or not address.host:
-        raise ClientError(f"{url!r} is not a service's address; expected one like {DEFAULT_URL}")
-    return {
-        "base_url": address,
-        "timeout": timeout_s,
-        # Shorter than the service's, so that it never closes a connection as a frame goes out.
-        "limits": httpx.Limits(keepalive_expiry=300),
-        # A proxy in the environment must not be handed frames meant for this machine.
-        "trust_env": address.host not in ("127.0.0.1", "localhost", "::1"),
-    }
-
-
-def _unreachable(url: httpx.URL, error: httpx.TransportError) -> UnreachableError:
-    return UnreachableError(
-        f"no reply from {url} ({str(error) or type(error).__name__}); "
-        "check that `python -m service FILE` is running there"
-    )
+        attempts = Attempts(self._patience, self._http.base_url)
+        while True:
+            try:
+                response = await self._http.send(call.request(self._http))
+                if (pause := attempts.after_reply(response)) is None:
+                    return call.result(response, attempts.retried)
+            except httpx.TransportError as error:
+                pause = attempts.after_error(error)
+            await asyncio.sleep(pause)

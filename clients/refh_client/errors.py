@@ -8,7 +8,7 @@ class ClientError(Exception):
 
 
 class UnreachableError(ClientError):
-    """No reply came. The request may or may not have been applied."""
+    """No reply came, even on retrying. The request may or may not have been applied."""
 
 
 class ServiceError(ClientError):

@@ -12,7 +12,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from refh_client.client import DEFAULT_URL, Client
+from refh_client.client import Client
+from refh_client.connection import DEFAULT_URL
 from refh_client.errors import ClientError
 from refh_client.playback import Playback, read_playback
 from refh_client.results import Json
@@ -164,6 +165,7 @@ def _parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     add = parser.add_argument
     add("data", metavar="DATA", help="a recording, followed by refh-describe's reading options")
     add("--url", default=DEFAULT_URL, help="the service (default: %(default)s)")
+    add("--ca-file", help="a PEM file of authorities to trust; the key is REFH_API_KEY")
     add("--model", help="needed if several are served")
     add("--stream", help="keep the stream, under this id (default: a new one, deleted afterwards)")
     add("--realtime", action="store_true", help="send each frame when it is due, not flat out")
@@ -187,7 +189,7 @@ def main() -> None:
         playback = read_playback(options.data, options.bin_ms, reading)
         for note in playback.notes:
             print(_printable(note), file=sys.stderr)
-        with Client(options.url) as client:
+        with Client(options.url, ca_file=options.ca_file) as client:
             result = replay(client, playback, options)
     except ClientError as error:
         _fail(str(error))

@@ -15,10 +15,12 @@ class Step:
     """The outputs for one frame. For many, each array has time as its first axis.
 
     A field that was not asked for, or that the model's kind lacks, is None. `seq` is the index of
-    the first frame. `probabilities` goes by category and then by kind.
+    the first frame, and `missed` counts those lost just before it. `probabilities` goes by
+    category and then by kind.
     """
 
     seq: int
+    missed: int
     output_names: tuple[str, ...]
     decoded: Floats | None
     filtered: Floats | None
@@ -66,7 +68,7 @@ def parse_step(reply: Json) -> Step:
         table = _decoded([result["probabilities"][name] for result in results])
         columns = table.T if "results" in reply else table[0]
         fields["probabilities"][name] = dict(zip(kinds, columns, strict=True))
-    return Step(first["seq"], tuple(first.get("decoded", ())), **fields)
+    return Step(first["seq"], reply.get("missed", 0), tuple(first.get("decoded", ())), **fields)
 
 
 def parse_forecast(reply: Json) -> Forecast:

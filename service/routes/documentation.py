@@ -17,10 +17,11 @@ StreamId = Annotated[
 ]
 
 PROBLEMS: dict[int | str, dict[str, Any]] = {
-    "4XX": {
-        "description": "Refused, and nothing changed.",
+    status: {
+        "description": text,
         "content": {MEDIA_TYPE: {"schema": ProblemReply.model_json_schema()}},
     }
+    for status, text in (("4XX", "Refused, and nothing changed."), (503, "Try again shortly."))
 }
 
 

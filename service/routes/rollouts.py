@@ -38,19 +38,19 @@ class _Aside:
 
 
 def add_rollout_routes(router: APIRouter, engine: Engine) -> None:
-    catalog = engine.catalog
+    catalog, ledger = engine.catalog, engine.ledger
     # Two, so that a control loop's short forecast never queues behind a long sample.
     forecasts, generations = _Aside(), _Aside()
 
     @router.get("/streams/{id}/predict", response_model=PredictReply)
     async def predict(stream: StreamId, steps: Steps = 1) -> Response:
         """The expected counts and behaviour of each frame ahead."""
-        record = await engine.get(check_id(stream))
-        model = catalog.by_hash(record.model_hash)
+        record = await ledger.get(check_id(stream))
+        model = await ledger.model(record.model_hash)
         _check_size(model, steps, 1)
 
         def work() -> Response:
-            ahead = rollout.forecast(model.core, wire.state_of(record), steps)
+            ahead = rollout.forecast(model.core, record.row(), steps)
             prediction = wire.in_sender_order(ahead.prediction, record, model)
             decoded = wire.by_name(ahead.decoded, model)
             return wire.reply({"prediction": prediction, "decoded": decoded})
@@ -70,12 +70,12 @@ def add_rollout_routes(router: APIRouter, engine: Engine) -> None:
         direction: Literal["reverse", "forward"] | None = None,
     ) -> Response:
         """Sample trajectories. In reverse, which is the rEFH's default, step 0 is the latest."""
-        record = None if stream is None else await engine.get(check_id(stream))
+        record = None if stream is None else await ledger.get(check_id(stream))
         if record is None:
             name, model = catalog.choose(name)
         else:
             engine.check_model(record, name)
-            name, model = record.model, catalog.by_hash(record.model_hash)
+            name, model = record.model, await ledger.model(record.model_hash)
         try:
             chosen = rollout.choose_direction(model.core, model.info.kind, direction)
         except OptionError as error:
@@ -83,7 +83,7 @@ def add_rollout_routes(router: APIRouter, engine: Engine) -> None:
         _check_size(model, steps, samples)
 
         def work() -> Response:
-            state = None if record is None else wire.state_of(record)
+            state = None if record is None else record.row()
             drawn = rollout.generate(model.core, state, chosen, steps, samples, seed)
             body = {
                 "model": name,

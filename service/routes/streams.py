@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from service import limits, wire
+from service import limits, snapshots, wire
 from service.engine import Engine
 from service.routes.documentation import StreamId, body_of, check_id, observe_examples
 from service.schemas import (
@@ -13,13 +13,14 @@ from service.schemas import (
     HealthReply,
     ObserveRequest,
     OpenRequest,
+    Snapshot,
     StreamReply,
     StreamsReply,
 )
 
 
 def add_stream_routes(router: APIRouter, engine: Engine) -> None:
-    catalog = engine.catalog
+    catalog, ledger, bodies = engine.catalog, engine.ledger, wire.Bodies()
     options = {name: {"model": name, "bin_s": m.info.bin_s} for name, m in catalog.models.items()}
 
     @router.post(
@@ -29,10 +30,9 @@ def add_stream_routes(router: APIRouter, engine: Engine) -> None:
     )
     async def observe(stream: StreamId, request: Request) -> Response:
         """Advance a stream by one frame or many. The first request to a new id creates it."""
-        body = await wire.read_body(request, ObserveRequest)
+        body = await bodies.read(request, ObserveRequest)
         observed = await engine.observe(check_id(stream), body)
-        model = catalog.by_hash(observed.record.model_hash)
-        return wire.reply(wire.observed_body(stream, observed, model, body.frames is None))
+        return wire.reply(wire.observed_body(stream, observed, body.frames is None))
 
     @router.put(
         "/streams/{id}",
@@ -42,15 +42,15 @@ def add_stream_routes(router: APIRouter, engine: Engine) -> None:
     )
     async def open_stream(stream: StreamId, request: Request) -> Response:
         """Create a stream with options. On a live one, equal options change nothing."""
-        body = await wire.read_body(request, OpenRequest)
+        body = await bodies.read(request, OpenRequest)
         record, created = await engine.open(check_id(stream), body)
         return wire.reply(wire.stream_body(stream, record), 201 if created else 200)
 
     @router.get("/streams/{id}", response_model=HealthReply)
     async def get_stream(stream: StreamId) -> Response:
         """Where a stream stands, and whether it still looks like the training data."""
-        record = await engine.get(check_id(stream))
-        health = wire.health_body(record, catalog.by_hash(record.model_hash))
+        record = await ledger.get(check_id(stream))
+        health = wire.health_body(record, await ledger.model(record.model_hash))
         return wire.reply(wire.stream_body(stream, record) | health)
 
     @router.get("/streams", response_model=StreamsReply)
@@ -58,16 +58,37 @@ def add_stream_routes(router: APIRouter, engine: Engine) -> None:
         after: str = "", limit: Annotated[int, Query(ge=1, le=limits.PAGE)] = 100
     ) -> Response:
         """Streams in order of id, a page at a time."""
-        page = await engine.store.page(after, limit + 1)
-        streams = [wire.stream_body(*entry) for entry in page[:limit]]
+        page = await ledger.store.page(after, limit + 1)
+        streams = [
+            wire.stream_body(*entry) for entry in page[:limit] if not ledger.is_idle(entry[1])
+        ]
         return wire.reply({"streams": streams, "next": page[-2][0] if page[limit:] else None})
 
     @router.post("/streams/{id}/reset", response_model=StreamReply)
     async def reset_stream(stream: StreamId) -> Response:
-        """Start again from seq 0, as a new incarnation with the same options."""
+        """Start again from seq 0, on the current checkpoint and with the same options."""
         return wire.reply(wire.stream_body(stream, await engine.reset(check_id(stream))))
 
     @router.delete("/streams/{id}", status_code=204)
     async def delete_stream(stream: StreamId) -> Response:
         await engine.delete(check_id(stream))
         return Response(status_code=204)
+
+    @router.get("/streams/{id}/snapshot", response_model=Snapshot)
+    async def get_snapshot(stream: StreamId) -> Response:
+        """A stream's whole state, to restore here or on another service that has its model."""
+        return wire.reply(snapshots.export(await ledger.get(check_id(stream))))
+
+    examples = {name: snapshots.export(engine.fresh(name)[0]) for name in catalog.models}
+
+    @router.put(
+        "/streams/{id}/snapshot",
+        response_model=StreamReply,
+        responses={201: {"model": StreamReply}},
+        openapi_extra=body_of(Snapshot, examples),
+    )
+    async def put_snapshot(stream: StreamId, request: Request) -> Response:
+        """Create or replace a stream from a snapshot. It goes on from the snapshot's next_seq."""
+        snapshot = await bodies.read(request, Snapshot)
+        record, created = await engine.restore(check_id(stream), snapshot)
+        return wire.reply(wire.stream_body(stream, record), 201 if created else 200)

@@ -1,20 +1,73 @@
-"""What holds for every store."""
+"""What holds for every store, with real SQLite files and real Redis servers."""
 
 import asyncio
+import subprocess
+from contextlib import ExitStack
 from dataclasses import replace
+from itertools import count
 
+import numpy as np
 import pytest
+import redis
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from service.store import Record, open_store
+from benchmarks.processes import free_port, redis_server, wait_until
+from service import snapshots
+from service.problems import Problem
+from service.record import LastRequest, Record
+from service.schemas import ObserveRequest, OpenRequest, Snapshot
+from service.stores import open_store
+from tests.builders import CHANNELS, engine_of
 
-pytestmark = pytest.mark.parametrize("address", ["memory"])
-
-FIRST = Record("a1", 0, "model", "hash", b"state")
+FIRST = Record("a1", 0, "model", "hash", b"state", 1.5)
 
 
-def test_a_write_is_a_compare_and_swap(address):
+@pytest.fixture(scope="module", params=["memory", "sqlite", "redis", "redis-cluster"])
+def new_store(request, tmp_path_factory, needs):
+    """Opens an empty store each time that it is called."""
+    folder, kind, numbers = tmp_path_factory.mktemp("store"), request.param, count()
+    if not kind.startswith("redis"):
+        yield lambda: open_store(
+            kind if kind == "memory" else f"sqlite:///{folder}/{next(numbers)}"
+        )
+        return
+    needs("redis-server", "redis-cli")
+    with ExitStack() as running:
+        ports = []
+        for _ in range(1 if kind == "redis" else 3):
+            cluster = ["--cluster-enabled", "yes", "--cluster-port", str(free_port())]
+            options = ["--appendonly", "no", *(cluster if kind == "redis-cluster" else ())]
+            ports.append(running.enter_context(redis_server(folder, *options)).port)
+        nodes = [running.enter_context(redis.Redis("127.0.0.1", port)) for port in ports]
+        if kind == "redis-cluster":
+            create = ["redis-cli", "--cluster", "create", *(f"127.0.0.1:{port}" for port in ports)]
+            subprocess.run([*create, "--cluster-yes"], check=True, capture_output=True, timeout=60)
+            wait_until(lambda: all(node.cluster("info")["cluster_state"] == "ok" for node in nodes))
+
+        def empty():
+            for node in nodes:
+                node.flushall()
+            return open_store(f"redis://127.0.0.1:{ports[0]}")
+
+        yield empty
+
+
+def run(scenario, store):
+    async def closing():
+        try:
+            await scenario(store)
+        finally:
+            await store.close()
+
+    asyncio.run(closing())
+
+
+def test_a_write_is_a_compare_and_swap(new_store):
     async def scenario(store):
-        second = replace(FIRST, next_seq=1)
+        last = LastRequest(0, "digest", 2, b"older")
+        second = replace(FIRST, next_seq=1, channel_ids=("b", "ä"), last=last)
         assert not await store.swap("s", FIRST, second)
         assert await store.swap("s", None, FIRST)
         assert not await store.swap("s", None, second)
@@ -25,15 +78,167 @@ def test_a_write_is_a_compare_and_swap(address):
         assert [await store.delete("s"), await store.delete("s")] == [True, False]
         assert await store.get("s") is None
 
-    asyncio.run(scenario(open_store(address)))
+    run(scenario, new_store())
 
 
-def test_pages_are_in_order(address):
+def test_of_many_writers_one_wins(new_store):
     async def scenario(store):
-        for name in "dbeac":
-            await store.swap(name, None, FIRST)
-        assert await store.count() == 5
-        assert await store.page("a", 2) == [("b", FIRST), ("c", FIRST)]
-        assert await store.page("e", 2) == []
+        await store.swap("s", None, FIRST)
+        records = [replace(FIRST, next_seq=1, state=bytes([n])) for n in range(100)]
+        won = await asyncio.gather(*(store.swap("s", FIRST, record) for record in records))
+        assert sum(won) == 1
+        assert await store.get("s") == records[won.index(True)]
 
-    asyncio.run(scenario(open_store(address)))
+    run(scenario, new_store())
+
+
+def test_pages_hold_the_live_streams_in_order(new_store):
+    names = sorted(
+        ["'; DROP TABLE streams;--", "{0}", "*", "(a", "007", "7", "ä", "神", "😀", "a b"]
+    )
+
+    async def scenario(store):
+        for name in [*reversed(names), "idle"]:
+            await store.swap(name, None, FIRST)
+        assert await store.swap("idle", FIRST, FIRST.expired())
+        assert await store.count() == len(names)
+        assert await store.page("", 99) == [(name, FIRST) for name in names]
+        assert await store.page(names[2], 2) == [(name, FIRST) for name in names[3:5]]
+        assert await store.page(names[-1], 2) == []
+        assert await store.delete("idle")
+        assert await store.count() == len(names)
+
+    run(scenario, new_store())
+
+
+def test_weights_are_kept(new_store):
+    async def scenario(store):
+        await store.probe()
+        assert (await store.has_model("h"), await store.get_model("h")) == (False, None)
+        await store.put_model("h", b"\0weights")
+        assert (await store.has_model("h"), await store.get_model("h")) == (True, b"\0weights")
+
+    run(scenario, new_store())
+
+
+IDS, IDLE_S = st.sampled_from("ab"), 100
+FRAMES = st.lists(st.sampled_from([None, 0, 1, 4]), min_size=1, max_size=3).map(
+    lambda levels: [None if level is None else [level] * CHANNELS for level in levels]
+)
+
+
+def test_random_operations_agree_with_a_simple_reference(new_store, model):
+    class Machine(RuleBasedStateMachine):
+        """The reference keeps each stream's whole history, and filters it again for every reply."""
+
+        def __init__(self):
+            super().__init__()
+            self.loop, self.store, self.now = asyncio.Runner(), new_store(), 0
+            options = {"store": self.store, "idle_s": IDLE_S, "clock": lambda: self.now}
+            self.replicas = [engine_of(model, **options) for _ in range(2)]
+            self.streams, self.saved = {}, None
+
+        def teardown(self):
+            self.loop.run(self.store.close())
+            self.loop.close()
+
+        def call(self, name, *arguments):
+            self.replicas.reverse()
+            try:
+                return self.loop.run(getattr(self.replicas[0], name)(*arguments))
+            except Problem as problem:
+                return problem.status
+
+        def refusal(self, stream):
+            if stream not in self.streams:
+                return 404
+            return 410 if self.now - self.streams[stream]["written"] > IDLE_S else None
+
+        def begin(self, stream, record, history=()):
+            self.streams[stream] = {"history": list(history), "written": self.now, "last": None}
+            self.streams[stream]["incarnation"] = record.incarnation
+
+        @rule(
+            stream=IDS,
+            frames=FRAMES,
+            jump=st.sampled_from([None, 0, 0, 2, -1]),
+            refuse=st.booleans(),
+        )
+        def observe(self, stream, frames, jump, refuse):
+            own = self.streams.get(stream, {"history": [], "last": None})
+            seq = None if jump is None else max(len(own["history"]) + jump, 0)
+            request = ObserveRequest(frames=frames, seq=seq, on_gap="refuse" if refuse else "fill")
+            result, refusal = self.call("observe", stream, request), self.refusal(stream)
+            missed = 0 if seq is None else seq - len(own["history"])
+            if refusal == 410 or (refusal and seq):
+                assert result == refusal
+            elif own["last"] == (seq, frames):
+                self.check(result, own["history"], frames)
+            elif missed < 0 or (missed and refuse):
+                assert result == 409
+            else:
+                self.begin(stream, result.record, own["history"] + [None] * missed + frames)
+                self.streams[stream]["last"] = result.seq, frames
+                self.check(result, self.streams[stream]["history"], frames)
+                assert result.missed == missed
+
+        def check(self, result, history, frames):
+            assert result.seq == len(history) - len(frames)
+            wanted = model.filter(history).decoded[result.seq :]
+            np.testing.assert_array_equal([row["decoded"] for row in result.outputs], wanted)
+
+        @rule(stream=IDS, stale=st.booleans())
+        def repeat(self, stream, stale):
+            if not self.refusal(stream) and (own := self.streams[stream])["last"]:
+                (seq, frames), incarnation = own["last"], "old" if stale else own["incarnation"]
+                request = ObserveRequest(frames=frames, seq=seq, incarnation=incarnation)
+                result = self.call("observe", stream, request)
+                if stale:
+                    assert result == 409
+                else:
+                    self.check(result, own["history"], frames)
+
+        @rule(stream=IDS)
+        def open(self, stream):
+            record, created = self.call("open", stream, OpenRequest())
+            assert created == bool(self.refusal(stream))
+            if created:
+                self.begin(stream, record)
+
+        @rule(stream=IDS)
+        def reset(self, stream):
+            result = self.call("reset", stream)
+            if refusal := self.refusal(stream):
+                assert result == refusal
+            else:
+                assert result.incarnation != self.streams[stream]["incarnation"]
+                self.begin(stream, result)
+
+        @rule(stream=IDS)
+        def delete(self, stream):
+            assert self.call("delete", stream) == (None if self.streams.pop(stream, None) else 404)
+
+        @rule(source=IDS, into=IDS)
+        def snapshot_and_restore_the_one_before(self, source, into):
+            earlier = self.saved
+            if not self.refusal(source):
+                snapshot = Snapshot(**snapshots.export(self.loop.run(self.store.get(source))))
+                self.saved = snapshot, self.streams[source]["history"]
+            if earlier:
+                self.begin(into, self.call("restore", into, earlier[0])[0], earlier[1])
+
+        @rule(seconds=st.sampled_from([40, 70]), sweep=st.booleans())
+        def wait(self, seconds, sweep):
+            self.now += seconds
+            if sweep:
+                self.loop.run(self.replicas[0].ledger.sweep())
+                live = [stream for stream in self.streams if not self.refusal(stream)]
+                assert self.loop.run(self.store.count()) == len(live)
+
+        @invariant()
+        def the_store_agrees(self):
+            for stream in "ab":
+                record, own = self.loop.run(self.store.get(stream)), self.streams.get(stream)
+                assert (record and record.next_seq) == (own and len(own["history"]))
+
+    run_state_machine_as_test(Machine, settings=settings(max_examples=20, stateful_step_count=30))

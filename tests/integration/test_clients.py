@@ -59,7 +59,8 @@ def test_the_async_client_is_the_same(url, model, recording, stream):
             assert_same(steps, model.filter(recording.counts[:4]), fields=["decoded"])
             assert (await client.predict(stream, 3)).decoded.shape == (3, 2)
             assert (await client.generate(5, 2, stream=stream)).frames.shape == (2, 5, 12)
-            assert await client.reset(stream) == await client.stream(stream)
+            assert (await client.reset(stream)).items() < (await client.stream(stream)).items()
+            assert (await client.restore(stream, await client.snapshot(stream)))["next_seq"] == 0
             assert len((await client.streams(limit=1))["streams"]) == 1
             assert await client.models() == [await client.model("refh")]
             await client.delete(stream)

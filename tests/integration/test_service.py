@@ -11,6 +11,7 @@ import pytest
 
 from service import limits
 from tests.builders import CHANNELS
+from tests.processes import problem
 
 ONES = [1] * CHANNELS
 
@@ -24,14 +25,6 @@ def http(url):
 @pytest.fixture
 def observe(http, stream):
     return lambda **body: http.post(f"/streams/{stream}/observe", json=body)
-
-
-def problem(response):
-    assert response.headers["content-type"] == "application/problem+json", response.text
-    body = response.json()
-    assert body["status"] == response.status_code
-    assert {"type", "title", "detail"} <= body.keys()
-    return response.status_code, body["code"]
 
 
 def test_the_replies(observe, model, stream):

@@ -11,7 +11,7 @@ from training.monitor import fit_filler
 @given(st.lists(st.booleans(), min_size=9, max_size=9), st.integers(0, 99))
 def test_a_fill_is_the_gaussian_conditional_mean(lost, seed):
     rng, lost = np.random.default_rng(seed), np.array(lost)
-    filler = Filler(rng.normal(size=(9, 3)), rng.uniform(0.5, 2, 9))
+    filler = Filler(rng.normal(size=(9, 3)), rng.uniform(0.5, 2, 9), np.zeros(9))
     expected, counts = rng.uniform(50, 60, (2, 9))
     covariance = filler.L @ filler.L.T + np.diag(filler.noise)
     wanted, seen = counts.copy(), ~lost
@@ -24,9 +24,9 @@ def test_a_fill_is_the_gaussian_conditional_mean(lost, seed):
 def test_shared_errors_are_found_and_independent_ones_are_not():
     rng = np.random.default_rng(0)
     L, noise = rng.normal(size=(30, 2)), rng.normal(size=(20_000, 30))
-    filler = fit_filler(rng.normal(size=(20_000, 2)) @ L.T + noise)
+    filler = fit_filler(rng.normal(size=(20_000, 2)) @ L.T + noise, noise[0])
     np.testing.assert_allclose(filler.L @ filler.L.T, L @ L.T, atol=0.4)
-    assert abs(fit_filler(noise).L).max() < 0.15
+    assert abs(fit_filler(noise, noise[0]).L).max() < 0.15
 
 
 def test_a_whole_frame_never_reaches_the_filler(model, recording, monkeypatch):

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from refh.model import gather, scan_recording
+from refh.model import scan_recording
 from refh.models import KINDS
 from training.comparison.contest import Contest
 from training.judging import Judged
@@ -112,8 +112,11 @@ def _hidden(contest: Contest) -> Figure | None:
     """Units of the rEFH on the held-out frames: over time, and against what they follow best."""
     if (model := contest.models.get("refh")) is None:
         return None
-    part = contest.recording[contest.split.cut :][:_MOST_FRAMES]
-    hidden = gather(scan_recording(model, part, ["hidden"]), len(part))["hidden"]
+    cut = contest.split.cut
+    part, whole = contest.recording[cut:][:_MOST_FRAMES], contest.recording[: cut + _MOST_FRAMES]
+    hidden = np.concatenate(
+        [block["hidden"] for _, block in scan_recording(model, whole, ["hidden"], cut)]
+    )
     counts = np.nan_to_num(part.frames())
     outputs = [output for output in contest.streamed["refh"].outputs() if output.r2() is not None]
     curves = [_tuning(hidden, output) for output in outputs[:_MOST_OUTPUTS]]

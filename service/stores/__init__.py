@@ -1,0 +1,27 @@
+"""Where streams live: in memory, in SQLite or in Redis."""
+
+from pathlib import Path
+
+from refh.errors import OptionError
+from service.stores.base import Store
+from service.stores.memory import MemoryStore
+from service.stores.sqlite import SqliteStore
+
+__all__ = ["DEFAULT_STORE", "Store", "open_store"]
+
+DEFAULT_STORE = "sqlite:///refh-streams.db"
+
+
+def open_store(address: str, fsync: bool = False) -> Store:
+    if address.startswith("sqlite:///") and (path := address.removeprefix("sqlite:///")):
+        return SqliteStore(Path(path).expanduser(), fsync)
+    if fsync:
+        raise OptionError("--fsync is for SQLite; for Redis, set appendfsync always on the server")
+    if address == "memory":
+        return MemoryStore()
+    if address.startswith(("redis://", "rediss://")):
+        from service.stores.redis import RedisStore
+
+        return RedisStore(address)
+    # The address is not repeated, because it may hold a password.
+    raise OptionError("--store is not understood; give memory, sqlite:///PATH or redis://HOST:PORT")
