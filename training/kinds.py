@@ -58,7 +58,9 @@ def learn(
 def _learner(data: TrainingData, options: Options, device: str) -> Learner:
     if options.model in HARMONIUMS:
         shape = data.channels, len(data), data.recording.image_shape is not None
-        recipe = choose_recipe(options.recipe, options.model, data.family, *shape)
+        recipe = choose_recipe(
+            options.recipe, options.model, data.family, *shape, data.recording.bin_s
+        )
         recipe = recipe.adjusted(options.hidden, options.updates, options.rate_scale)
         return HarmoniumLearner(options.model, recipe, Material.of(data, device), options.seed)
     if options.model in NETWORKS:

@@ -14,7 +14,7 @@ from refh.families import Family
 from refh.models.harmonium import REFH, Harmonium
 from training.data import TrainingData
 from training.graphs import Replayed
-from training.harmonium.contrast import Centres, Parameters, Rule, gradients, uncentre
+from training.harmonium.contrast import Centres, Parameters, Rule, gradients, scan, uncentre
 from training.harmonium.recipes import Recipe
 from training.lanes import Frames, Lanes
 from training.loop import adam_state, copy_into, copy_of
@@ -125,6 +125,11 @@ class HarmoniumLearner:
         index, jumped = self._lanes.next()
         y, u = self.material.frames[index], self._u.masked_fill(jumped[..., None], 0)
         ascent, last = gradients(self._parameters, self._rule, u, y, self._generator)
+        if dropout := self.recipe.dropout:
+            assert self._rule.centres
+            kept = torch.empty_like(y).uniform_(generator=self._generator) > dropout
+            thinned = torch.lerp(self._rule.centres.y, y, kept / (1 - dropout))
+            last = scan(self.parameters(), u, thinned)[:, -1]
         self._u.copy_(last)
         self._optimiser.step(ascent)
 

@@ -10,6 +10,8 @@ LEAST_HIDDEN, MOST_HIDDEN = 240, 400
 MANY_CHANNELS = 32
 """With fewer, each frame says little, and the rEFH gains from quieter and longer sampling."""
 
+RUN_S = 4.0
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -27,6 +29,8 @@ class Recipe:
     draws: int = 1
     trajectory: int = 1000
     """The frames that a filter sees before it starts again from zero. With `adam`, on average."""
+    dropout: float = 0.0
+    """The share of a frame's channels that are hidden from the state that is carried onward."""
     epochs: int = 0
     """If set, the rates fall by 1.1 an epoch as momentum rises. Otherwise they fall linearly."""
     static_updates: int = 0
@@ -53,14 +57,20 @@ class Recipe:
 
 
 def choose_recipe(
-    name: str, kind: str, family: Family, channels: int, frames: int, images: bool = False
+    name: str,
+    kind: str,
+    family: Family,
+    channels: int,
+    frames: int,
+    images: bool = False,
+    bin_s: float = 0.05,
 ) -> Recipe:
     hidden = int(np.clip(4 * channels, LEAST_HIDDEN, MOST_HIDDEN))
     if name == "paper":
         return _paper(kind, family, hidden)
     if images:
         return _tuned_for_images(kind, hidden, frames)
-    return _tuned(kind, hidden, frames, channels)
+    return _tuned(kind, hidden, frames, channels, bin_s)
 
 
 def _paper(kind: str, family: Family, hidden: int) -> Recipe:
@@ -73,12 +83,14 @@ def _paper(kind: str, family: Family, hidden: int) -> Recipe:
     return Recipe(hidden, 100_000, 1, 100, 25, rates, 0.0, trajectory=100, static_updates=12_000)
 
 
-def _tuned(kind: str, hidden: int, frames: int, channels: int) -> Recipe:
+def _tuned(kind: str, hidden: int, frames: int, channels: int, bin_s: float) -> Recipe:
     """Spike counts are noisy and few, so they want strong decay and a short schedule."""
     # A recording of a minute or two is soon learned by heart, so it gets fewer passes as well.
     updates = int(np.clip(frames * min(frames / 3000, 1), 200, 10_000))
     if kind == "refh" and channels >= MANY_CHANNELS:
-        return Recipe(hidden, updates, 100, 1, 1, _rates(3e-3), 0.1, adam=True, draws=3)
+        # A served state began at zero a few seconds ago. Trained on long runs, it would flicker.
+        recipe = Recipe(hidden, updates, 100, 1, 1, _rates(3e-3), 0.1, adam=True, draws=3)
+        return replace(recipe, trajectory=max(round(RUN_S / bin_s), 20), dropout=0.5)
     if kind == "refh":
         return Recipe(hidden, updates, 100, 1, 2, _rates(3e-3), 0.2, adam=True, draws=5)
     if kind == "trbm":
