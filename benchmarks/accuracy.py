@@ -4,7 +4,7 @@ Each model trains on the first 80% of a recording, which is then streamed whole,
 is scored. Checkpoints are kept in `--out`, so a run resumes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -155,15 +155,18 @@ def dominant_period(frames: Floats) -> float:
     return float(1 / hertz[1:][power.mean(0)[1:].argmax()])
 
 
-def accuracy(
-    recordings: Annotated[Path, Argument(help="The folder that holds m1_reach.npz and the rest.")],
-    out: Annotated[Path, Option(help="Where the checkpoints are kept.")],
-    tables: str = "kinds,variations,oscillator,recovery,samples",
-) -> None:
-    bench = Bench(recordings, out)
-    for table in tables.split(","):
-        getattr(bench, table)()
+def command_of(kind: type[Bench], every_table: str) -> Callable[..., None]:
+    def measure(
+        recordings: Annotated[Path, Argument(help="The folder of m1_reach.npz and the rest.")],
+        out: Annotated[Path, Option(help="Where the checkpoints are kept.")],
+        tables: str = every_table,
+    ) -> None:
+        bench = kind(recordings, out)
+        for table in tables.split(","):
+            getattr(bench, table)()
+
+    return measure
 
 
 if __name__ == "__main__":
-    run(accuracy)
+    run(command_of(Bench, "kinds,variations,oscillator,recovery,samples"))

@@ -87,11 +87,13 @@ def endurance(
                 )
                 for n in range(3)
             )
-            with first:
-                print(f"{store}: {many_frames(Rig(first, frame), frames)}", flush=True)
-            with second, third:
-                rigs = Rig(second, frame), Rig(third, frame)
-                print(f"{store}: {many_streams(*rigs, streams)}", flush=True)
+            if frames:
+                with first:
+                    print(f"{store}: {many_frames(Rig(first, frame), frames)}", flush=True)
+            if streams:
+                with second, third:
+                    rigs = Rig(second, frame), Rig(third, frame)
+                    print(f"{store}: {many_streams(*rigs, streams)}", flush=True)
 
 
 if __name__ == "__main__":

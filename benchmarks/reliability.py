@@ -4,17 +4,17 @@ Everything has default options, and is streamed through a real service. Checkpoi
 with `benchmarks.accuracy`, so a run resumes.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from typer import Argument, Option
 
 import refh
 import training
-from benchmarks.accuracy import SCORED, Bench, client_of, stream
+from benchmarks.accuracy import SCORED, Bench, client_of, command_of, stream
 from refh.command import run
 from training.comparison.trials import Split, with_fewer_labels
 from training.data import first_held_out
@@ -67,6 +67,19 @@ class Reliability(Bench):
                     scores.append(served_r2(path, damaged[cut - 200 :], 200, outputs))
                 print(f"{name}, {share:.0%} of channels null: {np.mean(scores) / whole:.1%} of R²")
 
+    def cost(self) -> None:
+        recording, model = self.data["m1_reach"][:500], refh.load(self.checkpoint("m1_reach"))
+        whole = recording.frames()[:, None]
+        masked = np.where(np.arange(whole.shape[2]) % 4, whole, np.nan)
+        seconds = np.zeros((9, 2))
+        for turn, case in np.ndindex(seconds.shape):
+            state, began = model.core.initial_state(1), time.perf_counter()
+            for counts in (whole, masked)[case]:
+                state = model.core.step(state, counts)
+            seconds[turn, case] = time.perf_counter() - began
+        ratio = np.median(seconds[:, 1] / seconds[:, 0])
+        print(f"m1_reach: a step with a quarter of the channels null costs {ratio:.2f} whole ones")
+
     def health(self) -> None:
         for name in SCORED:
             held_out = self.data[name][first_held_out(len(self.data[name]), 0.2) :]
@@ -100,15 +113,5 @@ class Reliability(Bench):
             print(f"wrist_day16 {label}: R² {r2[0]:.3f}; {r2[1]:.3f} with the columns exchanged")
 
 
-def reliability(
-    recordings: Annotated[Path, Argument(help="The folder that holds m1_reach.npz and the rest.")],
-    out: Annotated[Path, Option(help="Where the checkpoints are kept.")],
-    tables: str = "labels,lost,health,calibration",
-) -> None:
-    bench = Reliability(recordings, out)
-    for table in tables.split(","):
-        getattr(bench, table)()
-
-
 if __name__ == "__main__":
-    run(reliability)
+    run(command_of(Reliability, "labels,lost,cost,health,calibration"))

@@ -92,7 +92,9 @@ class _Placing:
         result[bins] = samples
         if period := PERIODS.get(column.type):  # The mean of the turns from one of the bin's own.
             turns = (samples - result[bins] + period / 2) % period - period / 2
-            return result + np.bincount(bins, turns, len(result)) / np.maximum(number, 1)
+            mean = result + np.bincount(bins, turns, len(result)) / np.maximum(number, 1)
+            start = -period / 2 if (samples < 0).any() else 0
+            return np.where(number > 1, (mean - start) % period + start, result)
         sums = np.bincount(bins, samples, len(result))
         return np.where(number > 1, sums / np.maximum(number, 1), result)
 

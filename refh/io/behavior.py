@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -124,6 +125,8 @@ class Behavior:
                     if found := [column for column in split if column.name == key]:
                         return found
             if not contents.matches(key, "--behavior"):
+                if Path(key).is_file():
+                    raise RecordingError(f"--behavior takes keys; use --behavior-file for {key}")
                 named_columns = [n for v in self._possible() for n in self._named_columns(v)]
                 choices = [*named_columns, *(v.key for v in self._possible()), *contents.variables]
                 raise RecordingError(

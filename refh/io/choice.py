@@ -67,7 +67,7 @@ def candidates(contents: Contents, options: ReadOptions) -> list[Matrix | Trains
     found = [v for v in found if v.size >= _NEGLIGIBLE * largest or _is_named_spikes(v)]
     if not found:  # Rates or unsorted times, which the steps that follow convert or explain.
         found = [v for v in free if isinstance(v, Trains) or len(v.sides) > 1 or len(free) == 1]
-        found = [v for v in found if not names.is_behavior(v.key)]
+        found = [v for v in found if len(found) == 1 or not names.is_behavior(v.key)]
         found = [v for v in found if names.is_spikes(v.key)] or found
     return sorted(found, key=lambda v: -v.size)
 

@@ -85,7 +85,7 @@ def as_trains(variable: Matrix, contents: Contents) -> Trains | None:
         return None
     if len(variable.sides) == 2:
         return _two_columns(variable)
-    if len(variable.sides) != 1:
+    if len(variable.sides) > 2 or not (variable.sides or contents.table):
         return None
     index = contents.variables.get(f"{variable.key}_index")
     if isinstance(index, Matrix):
@@ -125,7 +125,7 @@ def find_trains(contents: Contents) -> Iterator[Trains]:
     if contents.table and not used and len(matrices) == 2:
         for times, units in (matrices, matrices[::-1]):
             # Under titles that say nothing, only the order tells times from behaviour.
-            ordered = not contents.header or np.mean(np.diff(times.peek * 1.0) >= 0) > 0.9
+            ordered = not contents.header or (np.diff(times.peek * 1.0) < 0).sum() < times.size / 10
             if (
                 ordered
                 and not times.texts
@@ -164,7 +164,7 @@ def _spikes_in(vector: Matrix) -> int:
 def _length(variable: Variable) -> int | None:
     if isinstance(variable, Words):
         return len(variable.texts)
-    return variable.size if isinstance(variable, Matrix) and len(variable.sides) == 1 else None
+    return variable.size if isinstance(variable, Matrix) and len(variable.sides) <= 1 else None
 
 
 def _repeats(ids: Variable) -> bool:

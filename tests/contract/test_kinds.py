@@ -243,3 +243,9 @@ def test_calibration_without_labels_follows_changed_channels(trained, kind):
     assert (adapted.info.kind, adapted.info.channel_ids) == (kind, day.channel_ids)
     assert account["helped"]
     assert score(adapted, day[1000:])["mean_r2"] > 0.65
+
+
+def test_it_does_not_run_away_with_most_channels_missing(trained, recording, kind):
+    lost = np.broadcast_to(np.arange(CHANNELS) % 4 > 0, recording.counts.shape)
+    steps = trained(kind).filter(np.ma.masked_array(recording.counts, lost))
+    assert (((steps.decoded - recording.behavior) / recording.behavior.std(0)) ** 2).mean() < 0.7

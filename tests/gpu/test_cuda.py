@@ -31,11 +31,11 @@ def test_every_kind_trains_as_well_as_on_the_cpu(recording, kind):
     assert scores["bits_per_spike"] == pytest.approx(wanted["bits_per_spike"], abs=0.03)
 
 
-@pytest.mark.parametrize("name", ["tuned", "paper"])
+@pytest.mark.parametrize(("name", "channels"), [("tuned", 12), ("tuned", 96), ("paper", 12)])
 @pytest.mark.parametrize("kind", ["refh", "rtrbm"])
-def test_a_replayed_graph_equals_separate_launches(recording, monkeypatch, kind, name):
+def test_a_replayed_graph_equals_separate_launches(recording, monkeypatch, kind, name, channels):
     data = TrainingData(recording)
-    recipe = choose_recipe(name, kind, POISSON, data.channels, len(data)).adjusted(16, 60, None)
+    recipe = choose_recipe(name, kind, POISSON, channels, len(data)).adjusted(16, 60, None)
 
     def train():
         learner = HarmoniumLearner(kind, recipe, Material.of(data, "cuda"), 0, members=2)

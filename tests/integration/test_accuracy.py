@@ -1,9 +1,12 @@
 """Default options reach their targets through the service. `make accuracy` has the full tables."""
 
+import numpy as np
 import pytest
 
 import refh
 from benchmarks.accuracy import SCORED, Bench, disturb, dominant_period
+from training.comparison.trials import Split
+from training.data import first_held_out
 
 
 @pytest.fixture
@@ -14,9 +17,14 @@ def bench(recordings, tmp_path):
 def test_motor_cortex(bench):
     path, recording = bench.checkpoint("m1_reach"), bench.data["m1_reach"]
     r2, bits = bench.score("m1_reach", path, SCORED["m1_reach"])
-    assert r2 >= 0.87
+    assert r2 >= 0.90
     assert bits >= 0.062
-    model = refh.load(path)
+    model, split = refh.load(path), Split(recording, first_held_out(len(recording), 0.2))
+    assert np.mean(split.with_lost_channels(model, 0.5, seed=0)) > 0.85 * split.r2(model)
+    stream = model.stream()
+    for first in range(split.cut, len(recording), 20):
+        stream.observe_many(recording.counts[first : first + 20])
+        assert not stream.health().drift
     assert disturb(model, recording, places=4).max() < 0.1
     assert model.generate(10_000, seed=0).frames.mean() == pytest.approx(
         recording.counts.mean(), 0.1

@@ -125,7 +125,9 @@ def test_other_mistakes(files, tmp_path):
     assert_mistake(run("training.evaluate", checkpoint, data, "--save", data), "overwrite")
     assert_mistake(run("training.evaluate", checkpoint, "sim:oscillator"), "15 channels", "12")
     assert_mistake(run("service", tmp_path), "no .safetensors")
-    assert_mistake(run("service", checkpoint, REFH_STORE="mongo"), "memory, sqlite:///PATH")
+    assert_mistake(
+        run("service", checkpoint, "--port", 0, REFH_STORE="mongo"), "memory, sqlite:///PATH"
+    )
     assert_mistake(
         run("service", checkpoint, "--device", "cuda", CUDA_VISIBLE_DEVICES=""), "no CUDA"
     )

@@ -145,11 +145,11 @@ def test_no_label_comes_from_after_its_bin(hertz, offset, seed):
 
 
 def test_angles_and_categories_are_not_averaged_as_numbers():
-    times, turn = np.arange(2000) / 100, np.tile([359.0, 3.0], 1000)
+    times, turn = np.arange(2000) / 100, np.tile([357.0, 1.0], 1000)
     source = {"spikes": TRAINS_20_S, "t": times, "head": turn, "goal": np.tile([1, 7], 1000)}
     recording = refh.read(source, angles="head", categories="goal")
     assert recording.behavior_types == ("degrees", "category")
-    np.testing.assert_allclose(recording.behavior, [[1, 7]] * 1000)
+    np.testing.assert_allclose(recording.behavior, [[359, 7]] * 1000)
 
 
 def test_behaviour_without_a_clock_needs_a_rate():

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import linalg, stats
 from sklearn.linear_model import PoissonRegressor, Ridge
 from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import KFold, cross_val_predict
@@ -185,3 +185,14 @@ def test_the_features_for_training_are_those_of_a_stream(model, cuts):
     assert np.concatenate([np.arange(2600)[part] for part in frames]).tolist() == list(range(2600))
     assert [part.start for part, new in zip(frames, opens, strict=True) if new] == [0, *cuts]
     np.testing.assert_allclose(np.concatenate(blocks), model.filter(recording).hidden, atol=1e-4)
+
+
+def test_wander_damps_by_the_covariance_of_the_stretches():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4100, 6)) + np.linspace(-3, 3, 4100)[:, None] * [1, 1, 0, 0, 0, 0]
+    wander = ridge.Wander(len(x), 0.05, 6)
+    for first in range(0, len(x), 700):
+        wander.add(slice(first, min(first + 700, len(x))), x[first : first + 700])
+    covariance = np.cov(x[:4000].reshape(10, 400, 6).mean(1).T, bias=True) / np.mean(x**2)
+    wanted = linalg.inv(linalg.sqrtm(np.eye(6) + ridge.WANDER * covariance))
+    np.testing.assert_allclose(wander.damp(x), x @ wanted, atol=1e-9)

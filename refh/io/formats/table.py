@@ -130,7 +130,8 @@ def _fill(columns: list["_Column"], text: IO[str], layout: Layout) -> int:
 
 def _too_wide(line: int, width: int) -> NoReturn:
     raise RecordingError(
-        f"line {line} has more cells than the {width} of the rows above; mend that line"
+        f"line {line} has more cells than the {width} of the other rows; mend that line, or if "
+        "each line is one unit's spike times, save them as rows of unit and time"
     )
 
 
