@@ -10,11 +10,14 @@ from hypothesis import strategies as st
 from refh import rollout
 from refh.core import Core
 from refh.families import FAMILIES, POISSON
+from refh.health import Monitor
+from refh.missing import Filler
 from refh.models.harmonium import Harmonium
 from refh.readouts import Predictor
 from tests.builders import random_refh
 from tests.enumeration import Exact
-from training.decoder import no_decoder
+from training.decoder import Inputs
+from training.targets import outputs_for
 
 families = pytest.mark.parametrize("family", ["poisson", "bernoulli"])
 DRAWS = 40_000
@@ -24,7 +27,10 @@ def core_of(model, family):
     channels, hidden = model.W_yz.shape
     zeros = np.zeros(channels, np.float32)
     predictor = Predictor(np.zeros((hidden, channels), np.float32), zeros, model.cap_y, 0.0)
-    return Core(FAMILIES[family], model, predictor, no_decoder(hidden), zeros + 0.5, zeros)
+    inputs, mean = Inputs.plain(np.zeros(hidden)), zeros + 0.5
+    decoding = inputs.decoder(inputs.nothing()), outputs_for(np.zeros((1, 0)), (), ())
+    upkeep = Filler(zeros[:, None], mean, mean), Monitor(*[mean] * 6, 0.1, 0.1, 1.0)
+    return Core(FAMILIES[family], model, predictor, *decoding, *upkeep, mean, zeros)
 
 
 def assert_distribution(samples, states, expected):
