@@ -46,9 +46,9 @@ gpu: $(DEV)
 
 .venv/base.stamp: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install -q --no-compile $(CONSTRAINTS) -e .
+	.venv/bin/python -m pip install -q $(CONSTRAINTS) -e .
 	touch $@
 
 .venv/dev.stamp: .venv/base.stamp
-	.venv/bin/python -m pip install -q --no-compile $(CONSTRAINTS) -e '.[dev,ray]'
+	.venv/bin/python -m pip install -q $(CONSTRAINTS) -e '.[dev,ray]'
 	touch $@
