@@ -17,6 +17,8 @@ from refh.weights import Weights
 
 FIELDS = ("decoded", "filtered", "prediction", "hidden", "surprise", "probabilities")
 
+_USUAL_SDS = 3
+
 
 class Parts(NamedTuple):
     """Views of a state, which is these side by side."""
@@ -61,8 +63,13 @@ class Core:
     def step(self, state: Array, counts: Array) -> Array:
         """The state after (B, N) counts. A NaN is missing, and is inferred."""
         inner, expected, traces, monitor = self.parts(state)
-        missing = namespace(state).isnan(counts)
+        xp = namespace(state)
+        missing = xp.isnan(counts)
         if missing.any():
+            # One channel unlike its training self can drive the predictions of the missing ones
+            # to their caps, where they hold each other up. A frame lost whole has no such channel.
+            usual = xp.minimum(expected, self.monitor.mean + _USUAL_SDS * self.monitor.sd)
+            expected = xp.where(missing.all(1)[:, None], expected, usual)
             counts = self.filler.fill(counts, expected, missing, self.family)
         else:
             missing = None
