@@ -9,9 +9,10 @@ CONSTRAINTS ?= -c constraints.txt
 ifeq ($(RUN),.venv/bin/python)
 BASE := .venv/base.stamp
 DEV := .venv/dev.stamp
+PEERS := .venv/bench.stamp
 endif
 
-.PHONY: demo test lint accuracy chaos gpu
+.PHONY: demo test lint accuracy bench chaos gpu paper
 
 # Reading options go in READ: make demo DATA=day0.mat READ='--behavior force'
 demo: $(BASE)
@@ -31,16 +32,23 @@ accuracy: $(DEV)
 	$(RUN) -m benchmarks.accuracy "$$REFH_DATA/recordings" --out runs/accuracy
 	$(RUN) -m benchmarks.reliability "$$REFH_DATA/recordings" --out runs/accuracy
 
+# The tables of docs/speed.md. With REFH_DATA it also times whole fits.
+bench: $(PEERS)
+	$(RUN) -m benchmarks.serving
+	$(RUN) -m benchmarks.speed $${REFH_DATA:+--fit "$$REFH_DATA/recordings/m1_reach.npz"}
+
 # A hundred kills of one service, and of replicas and Redis. It needs redis-server and nginx.
 chaos: $(DEV)
 	$(RUN) -m training.fit sim:oscillator --updates 500 --out runs/chaos.safetensors
 	$(RUN) -m benchmarks.chaos runs/chaos.safetensors
 
-# Everything that needs a GPU: its tests, its benchmark, and the paper's full experiments.
+# The GPU tests and benchmark. Without a GPU they skip, and say so.
 gpu: $(DEV)
-	$(RUN) -c "from refh.devices import resolve_device; resolve_device('cuda')"
 	$(RUN) -m pytest -q -m gpu
-	$(RUN) -m benchmarks.speed
+	$(RUN) -m benchmarks.speed --parts gpu
+
+# Those, then the paper's full experiments, which need a GPU.
+paper: gpu
 	$(RUN) -m training.reproduce balls --preset full --device cuda --out runs/balls
 	$(RUN) -m training.reproduce oscillator --preset full --device cuda --out runs/oscillator
 
@@ -51,4 +59,8 @@ gpu: $(DEV)
 
 .venv/dev.stamp: .venv/base.stamp
 	.venv/bin/python -m pip install -q $(CONSTRAINTS) -e '.[dev,ray]'
+	touch $@
+
+.venv/bench.stamp: .venv/base.stamp
+	.venv/bin/python -m pip install -q $(CONSTRAINTS) -e '.[bench]'
 	touch $@

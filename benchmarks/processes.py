@@ -1,8 +1,9 @@
-"""The service, Redis and nginx as local processes on loopback, for the benchmarks and the tests."""
+"""The service, Redis, nginx and Ray as processes on loopback, for the benchmarks and the tests."""
 
 import json
 import os
 import random
+import secrets
 import shlex
 import shutil
 import signal
@@ -160,3 +161,36 @@ def scaled(folder: Path, models: Path) -> Iterator[tuple[Daemon, list[Daemon], D
             places = {"8000": port, "redis:6379": f"127.0.0.1:{redis.port}", "/models": models}
             replicas.append(running.enter_context(Daemon(composed(name, places), port, folder)))
         yield running.enter_context(nginx(folder, [r.port for r in replicas])), replicas, redis
+
+
+@contextmanager
+def ray_cluster(**extra: str) -> Iterator[dict[str, str]]:
+    """A Ray head that listens on loopback alone and reports to nobody. Yields its environment."""
+    with TemporaryDirectory() as folder:
+        home, port = Path(folder), free_port()
+        # Without a provider here, Ray asks the cloud metadata addresses, even with usage stats off.
+        (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        env = extra | {
+            "HOME": folder,
+            "PYTHONPATH": str(ROOT),
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            # With usage stats off, Ray still reports that they are off. Nothing listens here.
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
+            "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this means loopback.
+        }
+        options = f"--head --block --node-ip-address=127.0.0.1 --port={port} --num-cpus=2"
+        options += " --num-gpus=0 --include-dashboard=false --disable-usage-stats"
+        options += " --object-store-memory=100000000 --min-worker-port=0 --max-worker-port=0"
+        line = [str(Path(sys.executable).with_name("ray")), "start", *options.split()]
+        log, own = home / "log", environment(PYTHONUNBUFFERED="1", **env)
+        with log.open("w") as output, subprocess.Popen(line, stdout=output, env=own) as head:
+            try:
+                wait_until(lambda: "runtime started" in log.read_text() or head.poll(), 120)
+                if head.poll():
+                    raise RuntimeError(f"Ray ended: {log.read_text()[-2000:]}")
+                yield env | {"RAY_ADDRESS": f"127.0.0.1:{port}"}
+            finally:
+                _end(head)

@@ -1,4 +1,4 @@
-"""Costs as ratios, each taken side by side in one run: `python -m benchmarks.speed`.
+"""Computation without a server, as ratios taken in turns: `python -m benchmarks.speed`.
 
 The GPU rows need a CUDA device, and are skipped without one.
 """
@@ -7,47 +7,30 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Annotated
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
+from typer import Option
 
 import refh
 import training
-from refh.core import FIELDS
-from refh.families import POISSON
+from benchmarks.models import HIDDEN, noise, untrained
+from benchmarks.ratios import Ratio, in_turns, race
+from refh.command import run
+from refh.models.harmonium import Harmonium
 from refh.simulate import balls
-from service.torch_step import TorchStep
+from service.device import DeviceStep
+from service.observation import DEFAULT_FIELDS
+from service.runner import break_even
 from training.data import TrainingData
 from training.harmonium.learner import BLOCK, HarmoniumLearner, Material
 from training.harmonium.recipes import choose_recipe
 
-ROUNDS = 7
-
-
-def race(*contenders: Callable[[], object], seconds: float = 0.05) -> list[float]:
-    """The median seconds a call of each, over alternating rounds after one of warm-up."""
-    times = np.empty((ROUNDS + 1, len(contenders)))
-    for row in times:
-        for index, call in enumerate(contenders):
-            began, calls = time.perf_counter(), 0
-            while not calls or time.perf_counter() - began < seconds:
-                call()
-                calls += 1
-            row[index] = (time.perf_counter() - began) / calls
-    return list(np.median(times[1:], axis=0))
-
-
-def noise(channels: int) -> refh.Recording:
-    """The cost of a step does not depend on what the model has learned."""
-    rng = np.random.default_rng(0)
-    return refh.Recording(rng.poisson(2, (3000, channels)), 0.05, behavior=rng.random((3000, 2)))
-
-
-def untrained(recording: refh.Recording, kind: str, hidden: int) -> refh.Model:
-    return training.fit_model(
-        recording, model=kind, hidden=hidden, updates=1, holdout=0, device="cpu"
-    )
+BATCH = 256
 
 
 def generation() -> None:
@@ -56,55 +39,128 @@ def generation() -> None:
     for name, recording in (("96 channels", noise(96)), ("balls", images)):
         models = [untrained(recording, kind, 400) for kind in ("refh", "trbm")]
         with threadpool_limits(1, "blas"):
-            reverse, forward = race(*(partial(model.generate, 100, seed=0) for model in models))
-        print(
-            f"  {name}: reverse rEFH {reverse * 1e4:.0f} us, "
-            f"forward TRBM at 50 sweeps {forward / reverse:.0f} times that"
+            calls = (partial(model.generate, 100, seed=0) for model in models)
+            reverse, forward = race(*calls, rounds=7)
+        print(f"  {name}: a forward TRBM at 50 sweeps costs {Ratio.of(forward, reverse)} reverse")
+
+
+def step(channels: int) -> None:
+    model = untrained(noise(channels))
+    core, states = model.core, model.core.initial_state(BATCH)
+    dynamics = core.dynamics
+    assert isinstance(dynamics, Harmonium)
+    counts = noise(channels).frames(slice(BATCH))
+    matrices = [dynamics.W_uz, dynamics.W_uz, dynamics.W_yz, dynamics.W_yz.T]
+    matrices += [core.predictor.W, core.decoder.W, core.decoder.V]
+    pairs = [(np.ones((BATCH, len(matrix)), np.float32), matrix) for matrix in matrices]
+    stepped = partial(model.stepper.step, fields=DEFAULT_FIELDS, exact=False)
+    with threadpool_limits(1, "blas"):
+        bare, batch, alone = race(
+            lambda: [rows @ matrix for rows, matrix in pairs],
+            partial(stepped, states, counts),
+            partial(stepped, states[:1], counts[:1]),
         )
+    print(
+        f"  A step of {BATCH} streams, {median(batch) / BATCH * 1e6:.1f} us a frame (alone, "
+        f"{median(alone) * 1e6:.0f}), over its bare products: {Ratio.of(batch, bare)}"
+    )
 
 
-def serving() -> None:
-    print("A batched step with transfers, 96 channels, 288 hidden units; NumPy has one thread")
-    model = untrained(noise(96), "refh", 288)
-    step, fields = TorchStep(model, "cuda"), FIELDS[:3]
+def learner(recording: refh.Recording, name: str, hidden: int, device: str) -> HarmoniumLearner:
+    data = TrainingData(recording)
+    recipe = choose_recipe(name, "refh", data.family, data.channels, len(data))
+    recipe = replace(recipe, hidden=hidden, updates=10**6, static_updates=0, rates=(1e-6,) * 5)
+    return HarmoniumLearner("refh", recipe, Material.of(data, device), 0)
+
+
+def update(channels: int) -> None:
+    trained = learner(noise(channels), "tuned", HIDDEN, "cpu")
+    y, u = (torch.rand(trained.recipe.lanes, width) for width in (channels, HIDDEN))
+    W_yz, W_uz = torch.rand(channels, HIDDEN), torch.rand(HIDDEN, HIDDEN)
+    up, down, gradient = [(u, W_uz), (y, W_yz)], [(u, W_uz.T), (u, W_yz.T)], [(u.T, u), (y.T, u)]
+    pairs = [*up, (y, W_yz), *down, *up, *gradient, *gradient]  # The third is the thinned frame's.
+    bare, whole = race(lambda: [a @ b for a, b in pairs], trained.update)
+    print(
+        f"  A training update, {median(whole) * 1e3:.2f} ms, over its bare products: "
+        f"{Ratio.of(whole, bare)}"
+    )
+
+
+def fits(path: Path, widen: int, rounds: int) -> None:
+    recording, rng = refh.read(path), np.random.default_rng(0)
+    if widen > 1:  # Copies of each channel, each with its own share of the spikes.
+        counts = rng.binomial(np.tile(recording.counts, widen), 0.7)
+        recording = refh.Recording(counts, recording.bin_s, behavior=recording.behavior)
+
+    def fit(kind: str) -> Callable[[], float]:
+        def seconds() -> float:
+            began = time.perf_counter()
+            training.fit_model(recording, model=kind, device="cpu")
+            return time.perf_counter() - began
+
+        return seconds
+
+    untrained(noise(8), "gru", 8)  # Neither pays for torch's imports.
+    times = in_turns({kind: fit(kind) for kind in ("refh", "gru")}, rounds)
+    print(
+        f"The default rEFH's fit of {recording.counts.shape[1]} channels, "
+        f"{median(times['refh']):.0f} s, over the GRU's: {Ratio.of(*times.values())}"
+    )
+
+
+def serving_on_gpu() -> None:
+    print(f"A batch with its transfers, 96 channels, {HIDDEN} hidden units; NumPy has one thread")
+    model = untrained(noise(96))
+    device = DeviceStep(model, "cuda")
     for batch in (1, 16, 64, 256, 1024, 8192):
         states, counts = model.core.initial_state(batch), np.ones((batch, 96), np.float32)
         with threadpool_limits(1, "blas"):
             cpu, gpu = race(
-                *(partial(f, states, counts, fields) for f in (model.core.advance, step))
+                partial(model.stepper.step, states, counts, DEFAULT_FIELDS, False),
+                partial(device.run, np.arange(batch), counts),
+                rounds=7,
             )
         print(
-            f"  {batch:5} streams: CUDA {gpu * 1e3:.2f} ms ({batch / gpu:,.0f} frames/s), "
-            f"{cpu / gpu:.2f} times NumPy's speed"
+            f"  {batch:5} streams: {median(gpu) * 1e3:.2f} ms, {batch / median(gpu):,.0f} "
+            f"frames/s, {Ratio.of(cpu, gpu)} times NumPy's speed"
         )
+    with threadpool_limits(1, "blas"):
+        print(f"  --device auto uses the GPU from {break_even(model, device)} streams")
 
 
-def learning() -> None:
+def learning_on_gpu() -> None:
     print("One rEFH update, 400 hidden units; the CPU has two threads")
     torch.set_num_threads(2)
     images = balls.simulate(10, 100, np.random.default_rng(0))
     for name, recording in (("tuned", noise(171)), ("paper", images)):
-        data = TrainingData(recording)
-        recipe = choose_recipe(name, "refh", data.family, data.channels, len(data))
-        recipe = replace(recipe, hidden=400, updates=10**6, static_updates=0, rates=(1e-6,) * 5)
-        learners = [
-            HarmoniumLearner("refh", recipe, Material.of(data, d), 0) for d in ("cpu", "cuda")
-        ]
-        cpu, gpu = race(learners[0].update, learners[1].advance)
-        gpu /= BLOCK
-        what = "171 channels" if data.family is POISSON else "balls"
-        print(f"  {name} recipe, {what}: CUDA {gpu * 1e3:.2f} ms, {cpu / gpu:.0f} times as fast")
+        on_cpu, on_gpu = (learner(recording, name, 400, device) for device in ("cpu", "cuda"))
+        cpu, blocks = race(on_cpu.update, on_gpu.advance, rounds=7)
+        gpu = [seconds / BLOCK for seconds in blocks]
+        print(f"  {name}: {median(gpu) * 1e3:.2f} ms, {Ratio.of(cpu, gpu)} times as fast")
 
 
-def main() -> None:
-    generation()
-    if not torch.cuda.is_available():
+def speed(
+    parts: str = "products,generation,gpu",
+    channels: Annotated[str, Option(help="For the products.")] = "96,960",
+    fit: Annotated[Path | None, Option(help="A recording on which to time whole fits.")] = None,
+    widen: Annotated[int, Option(help="A factor on that recording's channels.", min=1)] = 1,
+    fit_rounds: Annotated[int, Option(min=1)] = 3,
+) -> None:
+    for width in map(int, channels.split(",")) if "products" in parts else ():
+        print(f"{width} channels, {HIDDEN} hidden units")
+        step(width)
+        update(width)
+    if "generation" in parts:
+        generation()
+    if fit:
+        fits(fit, widen, fit_rounds)
+    if "gpu" in parts and not torch.cuda.is_available():
         print("There is no CUDA device, so the GPU rows are skipped.")
-        return
-    print(f"On {torch.cuda.get_device_name()}, with torch {torch.__version__}")
-    serving()
-    learning()
+    elif "gpu" in parts:
+        print(f"On {torch.cuda.get_device_name()}, with torch {torch.__version__}")
+        serving_on_gpu()
+        learning_on_gpu()
 
 
 if __name__ == "__main__":
-    main()
+    run(speed)

@@ -20,7 +20,10 @@ def namespace(x: Array) -> Any:
 
 
 def sigmoid(x: Array) -> Array:
-    return special.expit(x) if isinstance(x, np.ndarray) else x.sigmoid()
+    if not isinstance(x, np.ndarray):
+        return x.sigmoid()
+    odds = np.exp(np.minimum(x, 80))  # Unlike SciPy's expit, these use vector instructions.
+    return odds / (odds + 1)
 
 
 def log_factorial(x: Array) -> Array:

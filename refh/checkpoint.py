@@ -120,7 +120,8 @@ def parse_checkpoint(raw: bytes) -> tuple[Core, ModelInfo]:
         core, info = _assemble(metadata, arrays)
         if model_hash(core, info) != metadata["model_hash"] or not is_finite(core):
             raise ValueError("its contents do not match their hash")
-        core.advance(core.origins, core.parts(core.origins).prediction, FIELDS)
+        counts = core.parts(core.origins).prediction
+        core.report(counts, counts, core.read(core.step(core.origins, counts)), FIELDS)
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise CheckpointError(f"it is damaged ({error}); restore it or train again") from error
     return core, info

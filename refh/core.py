@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from refh.arrays import Array, join, namespace
 from refh.families import Family
 from refh.health import Monitor
@@ -15,7 +17,7 @@ from refh.outputs import Outputs
 from refh.readouts import Decoder, Predictor
 from refh.weights import Weights
 
-FIELDS = ("decoded", "filtered", "prediction", "hidden", "surprise", "probabilities")
+FIELDS = ("decoded", "filtered", "prediction", "hidden", "surprise")
 
 _USUAL_SDS = 3
 
@@ -27,6 +29,31 @@ class Parts(NamedTuple):
     prediction: Array
     traces: Array
     monitor: Array
+
+
+class Reading(NamedTuple):
+    """States, and those outputs of them that take a matrix product, if they were wanted."""
+
+    state: Array
+    targets: Array | None
+    filtered: Array | None
+
+    def copy(self) -> "Reading":
+        return Reading(*[None if array is None else array.copy() for array in self])
+
+    def resized(self, rows: int) -> "Reading":
+        """Room for so many rows of the same widths."""
+        return Reading(*[a if a is None else np.empty((rows, a.shape[1]), a.dtype) for a in self])
+
+    def rows(self) -> list[bytes]:
+        """Each state as little-endian float32."""
+        states = np.ascontiguousarray(self.state, "<f4")
+        return list(states.view(f"V{states[0].nbytes}").ravel().tolist())
+
+    def put(self, rows: slice, part: "Reading") -> None:
+        for whole, array in zip(self, part, strict=True):
+            if whole is not None:
+                whole[rows] = array
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,56 +79,69 @@ class Core:
         )
 
     def initial_state(self, batch: int) -> Array:
-        like, shape = self.mean_counts, (batch, self._places[-1].stop)
+        like, shape = self.mean_counts, (batch, self.places[-1].stop)
         state = namespace(like).zeros(shape, dtype=like.dtype, device=like.device)
         self.parts(state).prediction[:] = like
         return state
 
     def parts(self, state: Array) -> Parts:
-        return Parts(*[state[:, place] for place in self._places])
+        return Parts(*[state[:, place] for place in self.places])
 
     def step(self, state: Array, counts: Array) -> Array:
         """The state after (B, N) counts. A NaN is missing, and is inferred."""
-        inner, expected, traces, monitor = self.parts(state)
-        xp = namespace(state)
-        missing = xp.isnan(counts)
-        if missing.any():
-            # One channel unlike its training self can drive the predictions of the missing ones
-            # to their caps, where they hold each other up. A frame lost whole has no such channel.
-            usual = xp.minimum(expected, self.monitor.mean + _USUAL_SDS * self.monitor.sd)
-            expected = xp.where(missing.all(1)[:, None], expected, usual)
-            counts = self.filler.fill(counts, expected, missing, self.family)
-        else:
-            missing = None
+        partial = namespace(counts).isnan(counts).any()
+        return (self.step_partial if partial else self.step_whole)(state, counts)
+
+    def step_whole(self, state: Array, counts: Array, missing: Array | None = None) -> Array:
+        """For counts without a NaN. `missing` marks any that were inferred."""
+        inner, _, traces, monitor = self.parts(state)
         inner = self.dynamics.step(inner, counts)
         features = self.dynamics.features(inner)
         prediction = self.predictor.predict(features, counts, self.family)
         traces = self.decoder.step(traces, features, counts)
         return join([inner, prediction, traces, self.monitor.step(monitor, counts, missing)])
 
+    def step_partial(self, state: Array, counts: Array) -> Array:
+        """For any counts. A row without a NaN gets what `step_whole` gives it."""
+        missing = namespace(counts).isnan(counts)
+        usual = self.monitor.mean + _USUAL_SDS * self.monitor.sd
+        filled = self.filler.fill(counts, self.parts(state).prediction, usual, missing, self.family)
+        return self.step_whole(state, filled, missing)
+
+    def targets(self, state: Array) -> Array:
+        return self.decoder.targets(self.parts(state).traces)
+
+    def filtered(self, state: Array) -> Array | None:
+        return self.dynamics.filtered(self.parts(state).dynamics, self.family)
+
     def decode(self, traces: Array) -> Array:
         return self.outputs.decode(self.decoder.targets(traces))
 
-    def advance(
-        self, state: Array, counts: Array, fields: Collection[str]
-    ) -> tuple[Array, dict[str, Array | None]]:
-        """The next state, and the wanted `FIELDS`. One that the model cannot give is None."""
-        after = self.step(state, counts)
-        inner, prediction, traces, _ = self.parts(after)
+    def read(self, state: Array) -> Reading:
+        return Reading(state, self.targets(state), self.filtered(state))
+
+    def report(
+        self, expected: Array, counts: Array, reading: Reading, fields: Collection[str]
+    ) -> dict[str, Array | None]:
+        """The wanted `FIELDS` of a step. One that the model cannot give is None.
+
+        `expected` is the prediction from before the step, and only `surprise` needs it. A model
+        that decodes a category adds `probabilities` to `decoded`.
+        """
         outputs: dict[str, Array | None] = {}
         if "decoded" in fields:
-            outputs["decoded"] = self.decode(traces)
+            outputs["decoded"] = self.outputs.decode(reading.targets)
+            if "category" in self.outputs.types:
+                outputs["probabilities"] = self.outputs.probabilities(reading.targets)
         if "filtered" in fields:
-            outputs["filtered"] = self.dynamics.filtered(inner, self.family)
+            outputs["filtered"] = reading.filtered
         if "prediction" in fields:
-            outputs["prediction"] = prediction
+            outputs["prediction"] = reading.state[:, self.places.prediction]
         if "hidden" in fields:
-            outputs["hidden"] = self.dynamics.hidden(inner)
+            outputs["hidden"] = self.dynamics.hidden(reading.state[:, self.places.dynamics])
         if "surprise" in fields:
-            outputs["surprise"] = self._surprise(self.parts(state).prediction, counts)
-        if "probabilities" in fields:
-            outputs["probabilities"] = self.outputs.probabilities(self.decoder.targets(traces))
-        return after, outputs
+            outputs["surprise"] = self._surprise(expected, counts)
+        return outputs
 
     def _surprise(self, expected: Array, counts: Array) -> Array:
         """Nats per observed channel; NaN for a frame with none."""
@@ -112,7 +152,8 @@ class Core:
         return total / xp.where(number > 0, number, xp.nan)
 
     @cached_property
-    def _places(self) -> list[slice]:
+    def places(self) -> Parts:
+        """The slice of a state that each part takes."""
         channels = len(self.mean_counts)
         sizes = 0, self.dynamics.size, channels, len(self.decoder.decay), 2 * channels
-        return [slice(*bounds) for bounds in pairwise(accumulate(sizes))]
+        return Parts(*(slice(*bounds) for bounds in pairwise(accumulate(sizes))))

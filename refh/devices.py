@@ -1,5 +1,7 @@
 """Choosing where torch computes."""
 
+import ctypes
+import sys
 from typing import Literal
 
 from refh.errors import OptionError
@@ -8,11 +10,13 @@ Device = Literal["auto", "cpu", "cuda"]
 
 
 def resolve_device(device: str) -> str:
-    """`cpu` or `cuda`. Only a question about CUDA imports torch."""
+    """`cpu` or `cuda`. torch is imported only if there may be a GPU."""
     if device == "cpu":
         return device
     if device not in ("auto", "cuda"):
         raise OptionError(f"device is {device!r}; choose auto, cpu or cuda")
+    if device == "auto" and not _has_driver():
+        return "cpu"
     import torch
 
     if torch.cuda.is_available():
@@ -20,3 +24,11 @@ def resolve_device(device: str) -> str:
     if device == "cuda":
         raise OptionError(f"torch {torch.__version__} finds no CUDA device; use --device cpu")
     return "cpu"
+
+
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True

@@ -14,7 +14,7 @@ from refh.arrays import Floats
 from refh.errors import FrameError
 from refh.families import Family
 
-_PLAIN_NUMBERS = frozenset({int, float})
+_WHOLE_NUMBERS, _PLAIN_NUMBERS = {int}, {int, float}
 
 
 def check_frame(counts: Any, family: Family, channel_ids: Sequence[str], where: str = "") -> Floats:
@@ -29,8 +29,14 @@ def check_frame(counts: Any, family: Family, channel_ids: Sequence[str], where: 
             f"{where}got {len(values)} counts, but the model has {len(channel_ids)} channels; "
             "send one count for each channel"
         )
-    if set(map(type, values)) <= _PLAIN_NUMBERS and min(values) >= 0:  # noqa: SIM102
-        # The usual frame, checked without a Python loop. NaN fails the last comparison.
+    types = set(map(type, values))
+    if types == _WHOLE_NUMBERS and family.largest >= 255:
+        try:
+            return np.frombuffer(bytes(values), np.uint8).astype(np.float32)
+        except ValueError:  # One is not from 0 to 255.
+            pass
+    if types <= _PLAIN_NUMBERS and min(values) >= 0:  # noqa: SIM102
+        # Checked without a Python loop. NaN fails the last comparison.
         if max(values) <= family.largest:
             frame = np.array(values, dtype=np.float64)
             if ((np.floor(frame) if family.whole else frame) == frame).all():

@@ -52,6 +52,9 @@ class Monitor(Weights):
         """The mean absolute log ratio of the running rates to the training rates."""
         return np.asarray(np.abs(np.log1p(excess / (self.mean + self.floor))).mean(-1))
 
+    def drifts(self, state: Floats) -> bool:
+        return bool(self.drift(state[: len(self.mean)]) > self.drift_limit)
+
     def health(self, state: Floats, channel_ids: Sequence[str]) -> Health:
         excess, quiet = np.split(state, 2)
         rate = self.mean + excess
@@ -60,4 +63,4 @@ class Monitor(Weights):
             tuple(channel_ids[index] for index in np.flatnonzero(flags).tolist())
             for flags in (silent, noisy & ~silent)
         )
-        return Health(bool(self.drift(excess) > self.drift_limit), silent_ids, noisy_ids)
+        return Health(self.drifts(state), silent_ids, noisy_ids)

@@ -24,12 +24,15 @@ class Filler(Weights):
     mean: Array  # (N,)
     trust: float = 1.0
 
-    def fill(self, counts: Array, expected: Array, missing: Array, family: Family) -> Array:
+    def fill(
+        self, counts: Array, expected: Array, usual: Array, missing: Array, family: Family
+    ) -> Array:
         xp = namespace(counts)
+        # One channel unlike its training self can drive the predictions of the missing ones to
+        # their caps, where they hold each other up. A frame lost whole has no such channel.
+        expected = xp.where(missing.all(1)[:, None], expected, xp.minimum(expected, usual))
         if self.trust < 1:
             expected = self.mean + self.trust * (expected - self.mean)
-        if missing.all():
-            return expected
         errors = xp.where(missing, 0, counts - expected)
         precision = (~missing / self.noise @ self._products).reshape(-1, *self._prior.shape)
         evidence = (errors / self.noise @ self.L)[:, :, None]

@@ -17,6 +17,8 @@ from refh.frames import check_frame, check_frames
 from refh.health import Health
 from refh.recording import Recording
 from refh.rollout import Forecast, Samples
+from refh.slices import Sliced, at_once
+from refh.stepper import Stepper
 
 _BLOCK = 1024
 
@@ -49,6 +51,10 @@ class Model:
         self.core = core.map(_frozen)
         self.info = info
         self.hash = model_hash(self.core, info)
+        self.stepper = Stepper(self.core)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.core, self.info)
 
     def __repr__(self) -> str:
         info = self.info
@@ -89,19 +95,18 @@ class Stream:
         """Advance by one frame of N counts. `None` or a masked entry marks a missing one."""
         core, info = self.model.core, self.model.info
         frame = check_frame(counts, core.family, info.channel_ids)
-        self._state, outputs = core.advance(self._state, frame[None], FIELDS)
+        self._state, outputs = advance(self.model, self._state, frame[None], FIELDS)
         return _step({k: v if v is None else v[0].copy() for k, v in outputs.items()}, info)
 
     def observe_many(self, frames: Any) -> Step:
         """Advance by (T, N) counts, in order. A `None` frame was lost whole."""
-        core = self.model.core
-        checked = check_frames(frames, core.family, self.model.info.channel_ids)
-        self._state, outputs = _scan(core, self._state, checked, FIELDS)
+        checked = check_frames(frames, self.model.core.family, self.model.info.channel_ids)
+        self._state, outputs = at_once(scan(self.model, self._state, checked, FIELDS))
         return _step(outputs, self.model.info)
 
     def predict(self, steps: int = 1) -> Forecast:
         """The expected frames and behaviour ahead. The stream is left alone."""
-        return rollout.forecast(self.model.core, self._state, steps)
+        return at_once(rollout.forecast(self.model.stepper, self._state, steps))
 
     def generate(
         self, steps: int, samples: int = 1, *, seed: int | None = None, direction: str | None = None
@@ -120,6 +125,14 @@ class Stream:
 def load(path: PathLike) -> Model:
     """Open a checkpoint. Nothing in it is executed or unpickled."""
     return Model(*read_checkpoint(path))
+
+
+def advance(
+    model: Model, state: Floats, counts: Floats, fields: Collection[str]
+) -> tuple[Floats, dict[str, Any]]:
+    """The states after (B, N) checked counts, and the wanted outputs."""
+    core, reading = model.core, model.stepper.step(state, counts, fields)
+    return reading.state, core.report(state[:, core.places.prediction], counts, reading, fields)
 
 
 def check_suits(model: Model, recording: Recording) -> None:
@@ -166,7 +179,7 @@ def by_kind(probabilities: Floats, info: ModelInfo) -> dict[str, dict[str, Any]]
 
 
 def _step(outputs: dict[str, Any], info: ModelInfo) -> Step:
-    flat = outputs.pop("probabilities")
+    flat = outputs.pop("probabilities", None)
     return Step(**outputs, probabilities={} if flat is None else by_kind(flat, info))
 
 
@@ -187,7 +200,7 @@ def scan_recording(
         state = core.initial_state(1)
         for a, b in pairwise(sorted({*range(start, stop, _BLOCK), max(start, first), stop})):
             frames = recording.frames(slice(a, b)).take(order, axis=1)
-            state, outputs = _scan(core, state, frames, fields if a >= first else ())
+            state, outputs = at_once(scan(model, state, frames, fields if a >= first else ()))
             if a >= first:
                 yield slice(a, b), outputs
 
@@ -210,13 +223,17 @@ def _empty_like(outputs: dict[str, Any], frames: int) -> dict[str, Any]:
     }
 
 
-def _scan(
-    core: Core, state: Floats, frames: Floats, fields: Collection[str]
-) -> tuple[Floats, dict[str, Any]]:
+def scan(
+    model: Model, state: Floats, frames: Floats, fields: Collection[str]
+) -> Sliced[tuple[Floats, dict[str, Any]]]:
     """One frame at a time, so that the numbers are a live stream's to the last bit."""
-    columns = _empty_like(core.advance(state, core.mean_counts[None], fields)[1], len(frames))
+    core = model.core
+    none = core.report(frames[:0], frames[:0], core.read(state[:0]), fields)
+    columns = _empty_like(none, len(frames))
     for t in range(len(frames)):
-        state, outputs = core.advance(state, frames[t : t + 1], fields)
+        if t:
+            yield
+        state, outputs = advance(model, state, frames[t : t + 1], fields)
         for name, row in outputs.items():
             if row is not None:
                 columns[name][t] = row[0]

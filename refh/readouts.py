@@ -37,7 +37,9 @@ class Decoder(Weights):
 
     def targets(self, traces: Array) -> Array:
         units, width = self.V.shape
-        total = traces.reshape(len(traces), self.terms, units + width).sum(1) + self.b
+        total, size = self.b, units + width
+        for term in range(self.terms):
+            total = total + traces[:, term * size : (term + 1) * size]
         return total[:, :width] + total[:, width:].clip(min=0) @ self.V if units else total
 
 

@@ -8,6 +8,8 @@ from refh.arrays import Floats
 from refh.core import Core
 from refh.errors import OptionError
 from refh.models.harmonium import REFH
+from refh.slices import Sliced
+from refh.stepper import Stepper
 
 _BLOCK = 64
 """Steps drawn at a time in reverse, which bounds the hidden means held in memory."""
@@ -31,15 +33,18 @@ class Samples:
     decoded: Floats
 
 
-def forecast(core: Core, state: Floats, steps: int) -> Forecast:
+def forecast(stepper: Stepper, state: Floats, steps: int) -> Sliced[Forecast]:
     """The frames ahead of a (1, S) state are frames of which nothing has been observed."""
     _check_whole("steps", steps, 1)
+    core = stepper.core
     unseen = np.full((1, len(core.mean_counts)), np.nan, dtype=np.float32)
     predictions, decoded = [], []
-    for _ in range(steps):
+    for step in range(steps):
+        if step:
+            yield
         predictions.append(core.parts(state).prediction[0].copy())
-        state = core.step(state, unseen)
-        decoded.append(core.decode(core.parts(state).traces)[0])
+        state, targets, _ = stepper.step(state, unseen, ["decoded"])
+        decoded.append(core.outputs.decode(targets)[0])
     return Forecast(np.stack(predictions), np.stack(decoded))
 
 

@@ -20,7 +20,7 @@ from service.engine import Engine
 from service.ledger import Ledger
 from service.logs import log, start_logging
 from service.metrics import Metrics
-from service.runners import BatchRunner, NumpyRunner, Runner
+from service.runner import Runner
 from service.server import Server, check_tls, listen
 from service.stores import DEFAULT_STORE, open_store
 from service.upkeep import Upkeep
@@ -39,7 +39,7 @@ def serve(
     ],
     host: Annotated[str, _option("host", "Any but loopback needs a key.")] = "127.0.0.1",
     port: Annotated[int, _option("port", "0 takes any free port.", min=0, max=65535)] = 8000,
-    device: Annotated[Device, _option("device", "auto is the CPU, for its latency.")] = "auto",
+    device: Annotated[Device, _option("device", "auto uses a GPU where it is faster.")] = "auto",
     backend: Annotated[
         Literal["auto", "torch"], _option("backend", "torch runs the GPU's code on the CPU too.")
     ] = "auto",
@@ -83,16 +83,17 @@ def serve(
         )
     check_tls(tls_cert, tls_key)
     access = Access(api_key, [host, socket.gethostname(), *(allow_host or ())], allow_origin or ())
-    where = resolve_device("cpu" if device == "auto" else device)
+    where = resolve_device(device)
+    threadpool_limits(1, "blas")  # Waking threads costs more than one small step.
     catalog = Catalog.load(checkpoints)
     with listen(host, port, loopback_only=not (api_key or no_auth)) as listener:
         ledger, metrics = (
             Ledger(open_store(store, fsync), catalog, idle_s, max_streams),
             Metrics(catalog),
         )
-        runner: Runner = NumpyRunner(metrics.batch_size.observe)
-        if where == "cuda" or backend == "torch":
-            runner = BatchRunner(catalog.models.values(), where, metrics.batch_size.observe)
+        with_torch = where == "cuda" or backend == "torch"
+        runner = Runner(where if with_torch else None, if_faster=device == backend == "auto")
+        runner.prepare(catalog.models.values())
         engine = Engine(ledger, runner, metrics)
         upkeep = Upkeep(engine)
         server = Server(create_app(engine, upkeep, access), upkeep, drain_s, tls_cert, tls_key)
@@ -105,8 +106,7 @@ def serve(
         log.info(f"Serving at {url} (try {url}/docs)", extra=facts)
         if as_json:
             print_json({"url": url, **facts})
-        with threadpool_limits(1, "blas"):  # Waking threads costs more than one small step.
-            server.run([listener])
+        server.run([listener])
 
 
 def _warn_of_exposure(key: str | None, encrypted: bool) -> None:

@@ -6,10 +6,12 @@ from starlette.types import ASGIApp
 
 import refh
 from service.access import Access
+from service.bodies import Bodies
 from service.engine import Engine
 from service.gate import Gate
-from service.problems import install_handlers
 from service.routes.documentation import PROBLEMS
+from service.routes.frames import FrameRoutes, add_frame_routes
+from service.routes.refusals import install_handlers
 from service.routes.rollouts import add_rollout_routes
 from service.routes.status import add_status_routes
 from service.routes.streams import add_stream_routes
@@ -31,9 +33,12 @@ def create_app(engine: Engine, upkeep: Upkeep, access: Access) -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     install_handlers(app)
-    add_stream_routes(app.router, engine)
+    bodies = Bodies()
+    frames = FrameRoutes(engine, bodies)
+    add_frame_routes(app.router, engine, frames)
+    add_stream_routes(app.router, engine, bodies)
     add_rollout_routes(app.router, engine)
     add_status_routes(app.router, engine, upkeep)
     if access.origins:
         app.add_middleware(CORSMiddleware, access.origins, allow_methods=["*"], allow_headers=["*"])
-    return Gate(app, access, engine.metrics)
+    return Gate(app, frames, access, engine.metrics)

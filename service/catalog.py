@@ -96,7 +96,10 @@ class Catalog:
         return name, models[name]
 
     def by_hash(self, model_hash: str) -> refh.Model | None:
-        return next((model for model in self.models.values() if model.hash == model_hash), None)
+        for model in self.models.values():
+            if model.hash == model_hash:
+                return model
+        return None
 
 
 def describe(name: str, model: refh.Model) -> dict[str, Any]:

@@ -1,55 +1,100 @@
 """The life of a stream: opening it, advancing it one request at a time, and ending it."""
 
-import hashlib
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
 
-import numpy as np
-
-from refh.arrays import Floats
 from refh.model import Model
-from service import snapshots
-from service.intake import Slices, checked_frames, sender_order
+from refh.slices import giving_way
+from service import messages, snapshots
+from service.batcher import Batcher, Row
+from service.intake import check_id, sender_order
 from service.ledger import Ledger, live, unknown_stream, write_conflict
 from service.metrics import Metrics
-from service.problems import Problem
-from service.record import LastRequest, Record, state_bytes, state_row
-from service.runners import Outputs, Runner
-from service.schemas import DEFAULT_FIELDS, ObserveRequest, OpenRequest, Snapshot
-from service.sequence import is_repeat, missed_before
+from service.observation import Observation, Observed
+from service.problems import Problem, as_problem
+from service.record import Record, as_bytes
+from service.runner import Runner
+from service.schemas import OpenRequest, Snapshot
+from service.transition import transition
 from service.turns import Turns
+from service.workers import Workers
 
-
-@dataclass(frozen=True, slots=True)
-class Observed:
-    """Per-channel outputs are in the model's order."""
-
-    record: Record
-    model: Model
-    seq: int
-    missed: int
-    outputs: list[Outputs]
+_TOGETHER = 32
+"""Rows of one request that are not the usual frame, and wait for the store at one time."""
 
 
 class Engine:
     def __init__(self, ledger: Ledger, runner: Runner, metrics: Metrics) -> None:
         self.ledger, self.catalog, self.metrics = ledger, ledger.catalog, metrics
-        self._runner, self._turns = runner, Turns()
+        self.runner, self._turns, self._batcher = runner, Turns(), Batcher(ledger, runner, metrics)
+        # Two pools, so that frames never queue behind samples.
+        self.workers, self.rollout_workers = Workers(), Workers()
 
-    async def observe(self, stream: str, request: ObserveRequest) -> Observed:
-        async with self._turns.take(stream):
-            if observed := await self._observe(stream, request, may_write=True):
-                return observed
-            # The write that won may be this very request, sent earlier to another replica.
-            if observed := await self._observe(stream, request, may_write=False):
-                return observed
-            raise write_conflict(expected_seq=(await self.ledger.get(stream)).next_seq)
+    async def observe(self, request: Observation) -> Observed:
+        stream, ledger = request.stream, self.ledger
+        await self._turns.take(stream)
+        try:
+            if request.single and not request.message:
+                record = ledger.recent(stream) or await ledger.find(stream)
+                row = self._batcher.row(request, record, ledger.clock())
+                if row and (observed := await self._batcher.advance(row)):
+                    return observed
+            # The second try is for a write that lost to this very request, sent to another replica.
+            for repeat_only in (False, True):
+                if observed := await self._observe(request, repeat_only):
+                    return observed
+            raise write_conflict(expected_seq=(await ledger.get(stream)).next_seq)
+        finally:
+            self._turns.release(stream)
 
-    async def _observe(
-        self, stream: str, request: ObserveRequest, may_write: bool
-    ) -> Observed | None:
+    async def observe_each(
+        self, requests: Sequence[Observation]
+    ) -> tuple[list[Observed], dict[int, Problem]]:
+        """One frame of each stream. Returns the results, and the refusals by `index`."""
+        groups: list[Observed] = []
+        refused, left, size = _twice(requests), list[Observation](), self.runner.most_at_once
+        requests = [r for r in requests if r.index not in refused] if refused else requests
+        for first in range(0, len(requests), size):
+            if first:
+                await asyncio.sleep(0)
+            part = requests[first : first + size]
+            try:
+                groups += (done := await self._advance_usual(part))
+            except Exception as error:
+                refused |= dict.fromkeys((r.index for r in part), as_problem(error))
+                continue
+            if sum(len(group.requests) for group in done) < len(part):
+                applied = {r.index for group in done for r in group.requests}
+                left += [r for r in part if r.index not in applied]
+
+        async def alone(request: Observation) -> None:
+            try:
+                check_id(request.stream)
+                groups.append(await self.observe(request))
+            except Exception as error:
+                refused[request.index] = as_problem(error)
+
+        for first in range(0, len(left), _TOGETHER):
+            await asyncio.gather(*map(alone, left[first : first + _TOGETHER]))
+        return groups, refused
+
+    async def _advance_usual(self, requests: Sequence[Observation]) -> list[Observed]:
+        rows: list[Row] = []
+        recent, now = self.ledger.recent, self.ledger.clock()
+        for request in requests:
+            row = self._batcher.row(request, recent(request.stream), now)
+            if row and self._turns.take_if_free(request.stream):
+                rows.append(row)
+        try:
+            return await self._batcher.advance_all(rows, exact=False) if rows else []
+        finally:
+            for row in rows:
+                self._turns.release(row[0].stream)
+
+    async def _observe(self, request: Observation, repeat_only: bool) -> Observed | None:
         """None if the frames were not applied, because another writer came first."""
-        stored = await self.ledger.find(stream)
+        stream, stored = request.stream, await self.ledger.find(request.stream)
         if stored is None and not request.seq and request.incarnation is None:
             record, model = self.fresh(request.model)
         else:
@@ -59,36 +104,29 @@ class Engine:
         if request.incarnation not in (None, record.incarnation):
             detail = "the stream has been reset or replaced since that incarnation; reopen it"
             raise Problem(409, "stale_incarnation", detail, expected_seq=record.next_seq)
-        fields: Collection[str] = DEFAULT_FIELDS if request.include is None else request.include
-        frames = await checked_frames(request, record, model, fields)
-        if model.info.categories and "decoded" in fields:
-            fields = [*fields, "probabilities"]
-        digest = hashlib.blake2b(frames.data, digest_size=16).hexdigest()
 
-        if (last := record.last) and is_repeat(last, request.seq, digest):
-            _, outputs = await self._run(model, last.state, frames, fields)
-            self.metrics.repeats.inc()
-            return Observed(record, model, last.seq, last.missed, outputs)
-        if not may_write:
+        if message := request.message:
+            asked = message.pieces, stream, message.binary, record, repeat_only
+            after, encoded = await self.workers.run(messages.answer, model, *asked)
+            observed = after and Observed(model, [request], [after], {}, encoded)
+        else:
+            observed = await giving_way(transition(model, record, request, repeat_only))
+        if not observed:
             return None
+        if observed.records[0].next_seq == record.next_seq:
+            self.metrics.repeats.inc()
+            return observed
         if stored is None:
             await self.ledger.admit(None, model)
-        before = record.state
-        if missed := missed_before(request, record.next_seq):
-            lost = np.broadcast_to(np.float32(np.nan), (missed, frames.shape[1]))
-            before, _ = await self._run(model, before, lost, ())
-        state, outputs = await self._run(model, before, frames, fields)
-        seq = record.next_seq + missed
-        last, now = LastRequest(seq, digest, missed, before), self.ledger.clock()
-        record = replace(record, next_seq=seq + len(frames), state=state, written=now, last=last)
-        if not await self.ledger.store.swap(stream, stored, record):
+        after = replace(observed.records[0], written=self.ledger.clock())
+        if await self.ledger.swap_all([(stream, stored, after)]) != [True]:
             return None
-        self.metrics.observed(stream, record, model, frames, missed)
-        return Observed(record, model, seq, missed, outputs)
+        self.metrics.observed(model, [(stream, record, after)])
+        return observed
 
     async def open(self, stream: str, request: OpenRequest) -> tuple[Record, bool]:
         """The stream, and whether this made it."""
-        async with self._turns.take(stream):
+        async with self._turns.holding(stream):
             stored = await self.ledger.find(stream)
             if stored is None or not stored.live:
                 was = stored.model if stored and stored.model in self.catalog.models else None
@@ -104,7 +142,7 @@ class Engine:
 
     async def reset(self, stream: str) -> Record:
         """The sender keeps its order of channels and its bin width, whatever the checkpoint's."""
-        async with self._turns.take(stream):
+        async with self._turns.holding(stream):
             stored = await self.ledger.get(stream)
             was = (await self.ledger.model(stored.model_hash)).info
             record, model = self.fresh(stored.model)
@@ -131,12 +169,12 @@ class Engine:
         record = replace(
             self.ledger.begin(name, model, state, snapshot.next_seq), channel_ids=order
         )
-        async with self._turns.take(stream):
+        async with self._turns.holding(stream):
             stored = await self.ledger.find(stream)
             return await self._begin(stream, stored, record, model), not (stored and stored.live)
 
     async def delete(self, stream: str) -> None:
-        async with self._turns.take(stream):
+        async with self._turns.holding(stream):
             if not await self.ledger.store.delete(stream):
                 raise unknown_stream(stream)
             self.metrics.forget(stream)
@@ -149,7 +187,7 @@ class Engine:
 
     def fresh(self, name: str | None) -> tuple[Record, Model]:
         name, model = self.catalog.choose(name)
-        return self.ledger.begin(name, model, state_bytes(model.core.initial_state(1))), model
+        return self.ledger.begin(name, model, as_bytes(model.core.initial_state(1))), model
 
     async def _begin(self, stream: str, old: Record | None, new: Record, model: Model) -> Record:
         await self.ledger.admit(old, model)
@@ -157,12 +195,12 @@ class Engine:
         self.metrics.forget(stream)
         return new
 
-    async def _run(
-        self, model: Model, start: bytes, frames: Floats, fields: Collection[str]
-    ) -> tuple[bytes, list[Outputs]]:
-        state, results, slices = state_row(start)[0], [], Slices()
-        for counts in frames:
-            state, outputs = await self._runner.step(model, state, counts, fields)
-            results.append(outputs)
-            await slices.pause()
-        return state_bytes(state), results
+
+def _twice(requests: Sequence[Observation]) -> dict[int, Problem]:
+    """Refusals for the rows whose stream has an earlier one."""
+    first = {request.stream: request.index for request in reversed(requests)}
+    if len(first) == len(requests):
+        return {}
+    detail = "an earlier row is for the same stream; send one frame of each stream in a request"
+    problem = Problem(422, "duplicate_stream", detail)
+    return {r.index: problem for r in requests if first[r.stream] != r.index}

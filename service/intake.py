@@ -1,65 +1,70 @@
 """Checking what a request brings against the model, before any of it touches a stream."""
 
-import asyncio
 import math
-import time
-from collections.abc import Collection
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refh.arrays import Floats
-from refh.frames import check_frame
+from refh.frames import check_frame, check_frames
 from refh.model import Model
 from service import limits
+from service.binary import Packed
+from service.observation import Observation, Outputs
 from service.problems import Problem
-from service.record import Record
-from service.schemas import ObserveRequest, OpenRequest
-
-_SLICE_S = 0.001
+from service.record import Record, as_bytes, as_rows
+from service.schemas import OpenRequest
 
 
-class Slices:
-    """Lets a long request give way to the others."""
-
-    def __init__(self) -> None:
-        self._since = time.perf_counter()
-
-    async def pause(self) -> None:
-        if time.perf_counter() - self._since > _SLICE_S:
-            await asyncio.sleep(0)
-            self._since = time.perf_counter()
-
-
-async def checked_frames(
-    request: ObserveRequest, record: Record, model: Model, fields: Collection[str]
-) -> Floats:
-    """(T, N) in the model's order of channels."""
+def checked_frame(request: Observation, record: Record, model: Model) -> bytes:
+    """A single frame as float32, in the model's order of channels."""
     family, ids = model.core.family, record.channel_ids or model.info.channel_ids
-    if (request.counts is None) == (request.frames is None):
-        raise Problem(422, "invalid_request", "give either `counts` (one frame) or `frames`")
-    if request.frames is None:
-        frames = check_frame(request.counts, family, ids)[None]
+    if type(values := request.values) is Packed:
+        frame = values.row(request.index, family, ids)
     else:
-        rows = request.frames
-        if not isinstance(rows, list) or not rows:
-            raise Problem(422, "invalid_request", "`frames` must be a list of one or more frames")
-        width = max(len(fields), 1) * len(ids)
-        if len(rows) > (most := min(limits.FRAMES, limits.REPLY_VALUES // width)):
-            detail = f"got {len(rows)} frames, and the limit is {most}; send them in parts"
-            raise Problem(413, "too_large", detail)
-        frames, slices = np.full((len(rows), len(ids)), np.nan, dtype=np.float32), Slices()
-        for t, row in enumerate(rows):
-            if row is not None:
-                frames[t] = check_frame(row, family, ids, f"frame {t}: ")
-            await slices.pause()
+        frame = as_bytes(check_frame(values, family, ids))
     if record.channel_ids:
-        frames = frames.take(positions(model.info.channel_ids, ids), axis=1)
-    return frames
+        return as_bytes(as_rows(frame)[0].take(_positions(model.info.channel_ids, ids)))
+    return frame
 
 
-def positions(wanted: tuple[str, ...], among: tuple[str, ...]) -> list[int]:
+def checked_frames(request: Observation, record: Record, model: Model) -> Floats:
+    """(T, N) in the model's order of channels."""
+    if request.single:
+        return as_rows(checked_frame(request, record, model))
+    family, ids = model.core.family, record.channel_ids or model.info.channel_ids
+    rows, width = request.values, max(len(request.fields), 1) * len(ids)
+    if len(rows) > (most := min(limits.FRAMES, limits.REPLY_VALUES // width)):
+        detail = f"got {len(rows)} frames, and the limit is {most}; send them in parts"
+        raise Problem(413, "too_large", detail)
+    frames = rows.all(family, ids) if type(rows) is Packed else check_frames(rows, family, ids)
+    return frames.take(_positions(model.info.channel_ids, ids), 1) if record.channel_ids else frames
+
+
+def in_sender_order(values: Floats, record: Record | None, model: Model) -> Floats:
+    if record is None or record.channel_ids is None:
+        return values
+    return values.take(_positions(record.channel_ids, model.info.channel_ids), -1)
+
+
+def for_sender(outputs: Outputs, record: Record, model: Model) -> Outputs:
+    for name in ("filtered", "prediction") if record.channel_ids else ():
+        if (values := outputs.get(name)) is not None:
+            outputs[name] = in_sender_order(values, record, model)
+    return outputs
+
+
+@lru_cache(256)
+def _positions(wanted: tuple[str, ...], among: tuple[str, ...]) -> NDArray[np.intp]:
     index = {name: position for position, name in enumerate(among)}
-    return [index[name] for name in wanted]
+    return np.array([index[name] for name in wanted])
+
+
+def check_id(stream: str) -> str:
+    if not (0 < len(stream) <= limits.ID_LENGTH and stream.isprintable()) or "/" in stream:
+        raise Problem(422, "invalid_stream_id", f"a stream's id must be {limits.ID_RULE}")
+    return stream
 
 
 def sender_order(request: OpenRequest, model: Model) -> tuple[str, ...] | None:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from refh.checkpoint import checkpoint_bytes, parse_checkpoint
 from refh.errors import CheckpointError
@@ -12,10 +12,12 @@ from service import limits
 from service.catalog import Catalog
 from service.problems import Problem
 from service.record import Record, StoreError
-from service.stores import Store
+from service.stores import Change, Store
 
 _RETIRED = 16
 """Models that are no longer served, and are kept loaded for their open streams."""
+
+_RECENT = 2 * limits.ROWS
 
 _SWEEP_PAGE, _SWEEP_PAUSE_S = 50, 0.02
 
@@ -32,11 +34,33 @@ class Ledger:
         self.store, self.catalog, self.idle_s, self.clock = store, catalog, idle_s, clock
         self._max_streams = max_streams
         self._retired: dict[str, Model] = {}
+        self._recent: dict[str, Record] = {}
+        self._older: dict[str, Record] = {}
+
+    def recent(self, stream: str) -> Record | None:
+        """What this process last wrote. Only a compare-and-swap can tell that it still holds."""
+        return self._recent.get(stream) or self._older.get(stream)
+
+    def age(self) -> None:
+        """Let go of the records that have not been written since the last call."""
+        self._older, self._recent = self._recent, {}
+
+    async def swap_all(self, changes: Sequence[Change]) -> list[bool]:
+        written = await self.store.swap_all(changes)
+        if len(self._recent) >= _RECENT:
+            self.age()
+        for (stream, _, new), done in zip(changes, written, strict=True):
+            if done:
+                self._recent[stream] = new
+            else:
+                self._recent.pop(stream, None)
+                self._older.pop(stream, None)
+        return written
 
     async def find(self, stream: str) -> Record | None:
         """Live, expired or absent. Expiry is written first, so that every replica agrees on it."""
         while (record := await self.store.get(stream)) and self.is_idle(record):
-            await self.store.swap(stream, record, record.expired())
+            await self.store.swap_all([(stream, record, record.expired())])
         return record
 
     async def get(self, stream: str) -> Record:
@@ -58,8 +82,11 @@ class Ledger:
             await self.store.put_model(model.hash, checkpoint_bytes(model.core, model.info))
 
     async def write(self, stream: str, old: Record | None, new: Record) -> None:
-        if not await self.store.swap(stream, old, new):
+        if await self.swap_all([(stream, old, new)]) != [True]:
             raise write_conflict()
+
+    def loaded(self, model_hash: str) -> Model | None:
+        return self.catalog.by_hash(model_hash) or self._retired.get(model_hash)
 
     async def model(self, model_hash: str) -> Model:
         if model := self.catalog.by_hash(model_hash):
@@ -81,9 +108,8 @@ class Ledger:
         """Expire the idle streams that nobody asks about, a few at a time. Returns how many."""
         after, expired = "", 0
         while page := await self.store.page(after, _SWEEP_PAGE):
-            for stream, record in page:
-                if self.is_idle(record):
-                    expired += await self.store.swap(stream, record, record.expired())
+            if idle := [(id_, old, old.expired()) for id_, old in page if self.is_idle(old)]:
+                expired += sum(await self.store.swap_all(idle))
             after = page[-1][0]
             await asyncio.sleep(_SWEEP_PAUSE_S)
         return expired

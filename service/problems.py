@@ -1,22 +1,20 @@
 """Refusals, as RFC 9457 problem details with a stable `code`."""
 
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
 import orjson
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from refh.errors import FrameError, RefhError
+from service.logs import log
 from service.record import StoreError
 
 MEDIA_TYPE = "application/problem+json"
 _HEADERS = {
-    401: {"WWW-Authenticate": 'Basic realm="refh: the password is the API key", Bearer'},
-    429: {"Retry-After": "1"},
-    503: {"Retry-After": "1"},
+    401: [(b"www-authenticate", b'Basic realm="refh: the password is the API key", Bearer')],
+    429: [(b"retry-after", b"1")],
+    503: [(b"retry-after", b"1")],
 }
 
 
@@ -25,8 +23,11 @@ class Problem(RefhError):
         super().__init__(detail)
         self.status, self.code, self.extra = status, code, extra
 
-    def response(self) -> Response:
-        body = {
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Problem, **self.extra), (self.status, self.code, str(self))
+
+    def fields(self) -> dict[str, Any]:
+        return {
             "type": "about:blank",
             "title": HTTPStatus(self.status).phrase,
             "status": self.status,
@@ -34,7 +35,12 @@ class Problem(RefhError):
             "detail": str(self).encode(errors="backslashreplace").decode(),
             **self.extra,
         }
-        return Response(orjson.dumps(body), self.status, _HEADERS.get(self.status), MEDIA_TYPE)
+
+    def body(self) -> bytes:
+        return orjson.dumps(self.fields())
+
+    def headers(self) -> list[tuple[bytes, bytes]]:
+        return _HEADERS.get(self.status, [])
 
 
 def invalid(errors: Any) -> Problem:
@@ -46,19 +52,8 @@ def invalid(errors: Any) -> Problem:
     return Problem(422, "invalid_request", "; ".join(parts))
 
 
-def install_handlers(app: FastAPI) -> None:
-    for kind in (RefhError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, _handle)
-
-
-async def _handle(request: Request, error: Exception) -> Response:
-    response = _as_problem(error).response()
-    if isinstance(error, HTTPException):
-        response.headers.update(error.headers or {})
-    return response
-
-
-def _as_problem(error: Exception) -> Problem:
+def as_problem(error: Exception) -> Problem:
+    """One that nobody raised on purpose is logged."""
     match error:
         case Problem():
             return error
@@ -69,14 +64,5 @@ def _as_problem(error: Exception) -> Problem:
             return Problem(422, "invalid_frame", str(error))
         case RefhError():
             return Problem(422, "invalid_request", str(error))
-        case RequestValidationError():
-            return invalid(error.errors())
-        case ClientDisconnect():
-            return Problem(400, "invalid_request", "the connection closed before the body ended")
-        case HTTPException(status_code=404):
-            return Problem(404, "not_found", "there is no such route; /docs lists them")
-        case HTTPException(status_code=405):
-            return Problem(405, "method_not_allowed", "this route takes another method; see /docs")
-        case HTTPException():
-            return Problem(error.status_code, "invalid_request", str(error.detail))
+    log.error("A request failed", exc_info=error)
     return Problem(500, "internal_error", "the service failed; its log has the cause")

@@ -10,28 +10,38 @@ from refh.arrays import Floats
 from refh.errors import RefhError
 
 FORMAT_VERSION = 1
-_HEAD = struct.Struct("<HII")
-"""The version, the length of the JSON that follows, and the length of the state after that."""
+_HEAD = struct.Struct("<HqqdqI16sIIII")
+"""Of one size, so that SQLite can write a record over the last. docs/formats.md has the fields."""
+
+_FLOAT = np.dtype("<f4")
 
 
 class StoreError(RefhError):
     """The store cannot be read or written just now."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class LastRequest:
     """Enough to recognise a repeat of the last request, and to answer it again."""
 
     seq: int
-    digest: str
     missed: int
-    state: bytes
-    """The state just before its first frame."""
+    frame: bytes
+    """Its last frame."""
+    expected: bytes
+    """The prediction of that frame."""
+    digest: bytes = b""
+    """Of its frames, if there were several."""
+    start: bytes = b""
+    """The state before its frames, if there were several."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Record:
-    """A state is a row of little-endian float32, and means nothing under another `model_hash`."""
+    """A state is a row of little-endian float32, and means nothing under another `model_hash`.
+
+    A record is never changed. It is not frozen, because that triples the cost of making one.
+    """
 
     incarnation: str
     next_seq: int
@@ -42,6 +52,8 @@ class Record:
     """When, in seconds since 1970."""
     channel_ids: tuple[str, ...] | None = None
     """The sender's order, if it is not the model's."""
+    lost: int = 0
+    """Frames of this incarnation that were skipped or null."""
     last: LastRequest | None = None
 
     @property
@@ -50,11 +62,11 @@ class Record:
 
     @property
     def version(self) -> str:
-        """What a compare-and-swap compares."""
-        return f"{self.incarnation}:{self.next_seq}"
+        """What a compare-and-swap compares. The time tells two histories apart after a rollback."""
+        return f"{self.incarnation}:{self.next_seq}:{int(self.written * 1e6)}"
 
     def row(self) -> Floats:
-        return state_row(self.state)
+        return as_rows(self.state)
 
     def expired(self) -> "Record":
         """What is left of an idle stream, so that its id cannot start again unnoticed."""
@@ -63,34 +75,37 @@ class Record:
         )
 
     def to_bytes(self) -> bytes:
-        last = self.last
-        fields = [self.incarnation, self.next_seq, self.model, self.model_hash, self.written]
-        head = orjson.dumps(
-            [*fields, self.channel_ids, last and [last.seq, last.digest, last.missed]]
+        last = self.last or _NO_REQUEST
+        text = orjson.dumps((self.incarnation, self.model, self.model_hash, self.channel_ids))
+        head = _HEAD.pack(
+            *(FORMAT_VERSION, self.next_seq, self.lost, self.written),
+            *(last.seq, last.missed, last.digest),
+            *(len(text), len(self.state), len(last.frame), len(last.start)),
         )
-        lengths = _HEAD.pack(FORMAT_VERSION, len(head), len(self.state))
-        return b"".join([lengths, head, self.state, last.state if last else b""])
+        return b"".join((head, text, self.state, last.frame, last.expected, last.start))
 
     @classmethod
     def from_bytes(cls, raw: bytes) -> "Record":
-        version, head, size = _HEAD.unpack_from(raw)
-        if version != FORMAT_VERSION:
+        if (version := int.from_bytes(raw[:2], "little")) != FORMAT_VERSION:
             raise StoreError(
                 f"a stream has format version {version}, and this refh reads {FORMAT_VERSION}; "
                 "upgrade refh"
             )
-        start = _HEAD.size + head
-        incarnation, seq, model, model_hash, written, ids, last = orjson.loads(
-            raw[_HEAD.size : start]
-        )
-        last = last and LastRequest(last[0], last[1], last[2], raw[start + size :])
-        state = raw[start : start + size]
-        return cls(incarnation, seq, model, model_hash, state, written, ids and tuple(ids), last)
+        _, next_seq, lost, written, seq, missed, digest, *sizes = _HEAD.unpack_from(raw)
+        layout = "{0}s{1}s{2}s{2}s{3}s".format(*sizes)
+        text, state, frame, expected, start = struct.unpack_from(layout, raw, _HEAD.size)
+        incarnation, model, model_hash, ids = orjson.loads(text)
+        last = LastRequest(seq, missed, frame, expected, digest if start else b"", start)
+        identity = incarnation, next_seq, model, model_hash
+        return cls(*identity, state, written, ids and tuple(ids), lost, last if frame else None)
 
 
-def state_row(state: bytes) -> Floats:
-    return np.frombuffer(state, dtype="<f4")[None]
+_NO_REQUEST = LastRequest(0, 0, b"", b"")
 
 
-def state_bytes(state: Floats) -> bytes:
-    return state.astype("<f4", copy=False).tobytes()
+def as_rows(raw: bytes, rows: int = 1) -> Floats:
+    return np.frombuffer(raw, _FLOAT).reshape(rows, -1)
+
+
+def as_bytes(values: Floats) -> bytes:
+    return values.astype(_FLOAT, copy=False).tobytes()

@@ -7,7 +7,6 @@ from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, model_validat
 from service import limits
 
 FieldName = Literal["decoded", "filtered", "prediction", "hidden", "surprise"]
-DEFAULT_FIELDS: tuple[FieldName, ...] = ("decoded", "filtered", "prediction")
 
 SNAPSHOT_VERSION = 1
 
@@ -24,25 +23,45 @@ class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class ObserveRequest(_Request):
-    """Give `counts` or `frames`."""
+# Values are checked by refh.frames, which is quicker and names the channel.
+_Frame = Annotated[Any, WithJsonSchema(_FRAME)]
+_Include = Annotated[
+    list[FieldName] | None,
+    Field(description="The reply fields. Default: decoded, filtered, prediction."),
+]
 
-    # Values are checked by refh.frames, which is quicker and names the channel.
-    counts: Annotated[Any, WithJsonSchema(_FRAME)] = Field(
-        None, description="One frame. null marks a channel as missing, which is not zero."
-    )
-    frames: Annotated[Any, WithJsonSchema(_FRAMES)] = Field(
-        None, description="Frames in order. A null frame was lost whole."
-    )
-    seq: int | None = Field(None, ge=0, lt=2**53, description="The index of the first frame.")
+
+class _Numbered(_Request):
+    seq: int | None = Field(None, ge=0, lt=limits.SEQ, description="The index of the first frame.")
     on_gap: Literal["fill", "refuse"] = Field("fill", description="For a seq that jumps ahead.")
     incarnation: str | None = Field(
         None, description="From an earlier reply. 409 if the stream has since been replaced."
     )
     model: str | None = Field(None, description="Needed to open a stream if several are served.")
-    include: list[FieldName] | None = Field(
-        None, description="The reply fields. Default: decoded, filtered, prediction."
+
+
+class ObserveRequest(_Numbered):
+    """Give `counts` or `frames`."""
+
+    counts: _Frame = Field(
+        None, description="One frame. null marks a channel as missing, which is not zero."
     )
+    frames: Annotated[Any, WithJsonSchema(_FRAMES)] = Field(
+        None, description="Frames in order. A null frame was lost whole."
+    )
+    include: _Include = None
+
+
+class BulkRow(_Numbered):
+    stream: str
+    counts: _Frame
+
+
+class BulkRequest(_Request):
+    # Each row is checked by itself, so that a bad one fails alone.
+    streams: list[Annotated[Any, WithJsonSchema(BulkRow.model_json_schema())]]
+    model: str | None = Field(None, description="For the rows that name none.")
+    include: _Include = None
 
 
 class OpenRequest(_Request):
@@ -58,7 +77,7 @@ class Snapshot(_Request):
     format_version: int = Field(ge=0, lt=2**31)
     model: str = Field(max_length=255)
     model_hash: str = Field(pattern="^[0-9a-f]{16}$")
-    next_seq: int = Field(ge=0, lt=2**53)
+    next_seq: int = Field(ge=0, lt=limits.SEQ)
     channel_ids: list[str] | None = None
     state: str = Field(description="Little-endian float32, in base64.")
     checksum: str
@@ -139,3 +158,12 @@ class ProblemReply(BaseModel):
     status: int
     code: str
     detail: str
+
+
+class RefusedRow(BaseModel):
+    stream: str | None
+    error: ProblemReply
+
+
+class BulkReply(BaseModel):
+    results: list[FrameReply | RefusedRow] = Field(description="In the order of the request.")

@@ -11,6 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from refh.errors import OptionError
+from service import limits
 from service.logs import log
 from service.upkeep import Upkeep
 
@@ -65,7 +66,11 @@ class Server(uvicorn.Server):
             log_config=None,
             access_log=False,
             proxy_headers=False,
+            server_header=False,
             lifespan="on",
+            ws="websockets-sansio",
+            ws_max_size=limits.BODY_BYTES,
+            ws_per_message_deflate=False,
             timeout_keep_alive=KEEP_ALIVE_S,
             timeout_graceful_shutdown=FINISH_S,
             ssl_certfile=certificate,

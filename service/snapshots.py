@@ -9,7 +9,7 @@ import numpy as np
 
 from refh.model import Model
 from service.problems import Problem
-from service.record import Record, state_row
+from service.record import Record, as_rows
 from service.schemas import SNAPSHOT_VERSION, Snapshot
 
 _LARGEST = 1e12
@@ -50,7 +50,7 @@ def state_of(snapshot: Snapshot, model: Model) -> bytes:
         raise _damaged("its state is not base64") from None
     if len(state) != core.initial_state(1).nbytes:
         raise _damaged("its state has the wrong length for the model")
-    row = state_row(state)
+    row = as_rows(state)
     parts = core.parts(row)
     with np.errstate(invalid="ignore"):
         bounded = (np.abs(row) < _LARGEST).all()

@@ -1,37 +1,53 @@
 """One request at a time for each stream, in order of arrival."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
 
 from service import limits
 from service.problems import Problem
-
-
-@dataclass(slots=True)
-class _Queue:
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    length: int = 0
 
 
 class Turns:
     """Holds nothing for a stream with no request in flight."""
 
     def __init__(self) -> None:
-        self._queues: dict[str, _Queue] = {}
+        self._waiting: dict[str, deque[asyncio.Future[None]] | None] = {}
+
+    def take_if_free(self, stream: str) -> bool:
+        if stream in self._waiting:
+            return False
+        self._waiting[stream] = None
+        return True
+
+    async def take(self, stream: str) -> None:
+        if self.take_if_free(stream):
+            return
+        queue = self._waiting[stream] = self._waiting[stream] or deque()
+        if len(queue) + 1 >= limits.WAITING_PER_STREAM:
+            detail = f"{len(queue) + 1} requests are waiting on this stream; send one at a time"
+            raise Problem(429, "overloaded", detail)
+        queue.append(turn := asyncio.get_running_loop().create_future())
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():  # The turn came just before.
+                self.release(stream)
+            raise
+
+    def release(self, stream: str) -> None:
+        queue = self._waiting[stream]
+        while queue:
+            if not (turn := queue.popleft()).done():
+                turn.set_result(None)
+                return
+        del self._waiting[stream]
 
     @asynccontextmanager
-    async def take(self, stream: str) -> AsyncIterator[None]:
-        queue = self._queues.setdefault(stream, _Queue())
-        if queue.length >= limits.WAITING_PER_STREAM:
-            detail = f"{queue.length} requests are waiting on this stream; send one at a time"
-            raise Problem(429, "overloaded", detail)
-        queue.length += 1
+    async def holding(self, stream: str) -> AsyncIterator[None]:
+        await self.take(stream)
         try:
-            async with queue.lock:
-                yield
+            yield
         finally:
-            queue.length -= 1
-            if not queue.length:
-                del self._queues[stream]
+            self.release(stream)

@@ -1,6 +1,7 @@
 """The work beside the requests: watching the files and the store, and expiring idle streams."""
 
 import asyncio
+import gc
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
@@ -11,6 +12,7 @@ from service.record import StoreError
 WATCH_S = 1.0
 PROBE_S = 5.0
 LONGEST_SWEEP_S = 600.0
+_YOUNG_OBJECTS = 10_000
 
 
 class Upkeep:
@@ -29,13 +31,18 @@ class Upkeep:
         }
         await self.store_fault()
         tasks = [asyncio.create_task(_repeat(job, period)) for job, period in jobs.items()]
+        # A full collection would walk every module and model, and hold up frames for 50 ms.
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(_YOUNG_OBJECTS)
         try:
             yield
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await self._ledger.store.close()
+            for part in (self._engine.workers, self._engine.rollout_workers, self._ledger.store):
+                await part.close()
             log.info("Stopped")
 
     async def store_fault(self) -> str | None:
@@ -60,8 +67,13 @@ class Upkeep:
         metrics.store_up.set(self._fault is None)
 
     async def _watch(self) -> None:
-        self._engine.metrics.refresh()
-        await asyncio.to_thread(self._engine.catalog.refresh)
+        self._engine.metrics.drop_old_alarms()
+        self._ledger.age()
+        await asyncio.to_thread(self._take_up_files)
+
+    def _take_up_files(self) -> None:
+        self._engine.catalog.refresh()
+        self._engine.runner.prepare(self._engine.catalog.models.values())
 
     async def _sweep(self) -> None:
         if not self._fault and (expired := await self._ledger.sweep()):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from service.runners import NumpyRunner
 
 import refh
 import training
@@ -13,7 +14,6 @@ from service.catalog import Catalog
 from service.engine import Engine
 from service.ledger import Ledger
 from service.metrics import Metrics
-from service.runners import NumpyRunner
 from service.stores.memory import MemoryStore
 from training.harmonium.contrast import Parameters
 

@@ -41,7 +41,7 @@ class Streamed:
         mean, order = model.core.mean_counts, columns_of(model, recording)
         starts = {start for start, _ in recording.segments()}
         expected = previous = mean[None]
-        fields = ["decoded", "prediction", *(["probabilities"] if model.info.categories else [])]
+        fields = ["decoded", "prediction"]
         for place, outputs in scan_recording(model, recording, fields, max(first - 1, 0)):
             counts = recording.frames(place)[:, order]
             expected = np.vstack([expected[-1:], outputs.pop("prediction")])

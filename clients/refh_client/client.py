@@ -4,14 +4,18 @@ import asyncio
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack
 from typing import Any, Self, TypeVar
 
 import httpx
 
-from refh_client.calls import Call, Calls
+from refh_client.call import Call, Reply, socket_of
+from refh_client.calls import Calls
 from refh_client.connection import DEFAULT_URL, Attempts, Patience, settings
+from refh_client.errors import ServiceError
 from refh_client.results import Forecast, Json, Samples, Step
+from refh_client.sockets import AsyncSockets, Sockets
 
 T = TypeVar("T")
 
@@ -25,6 +29,8 @@ class Client:
         timeout_s: For one attempt. A call gets 10 ms more for each frame that it asks for.
         retry_s: How long to keep trying while the service is down or busy. Default: 30, but 2
             until it has answered once.
+        binary: Send frames and their replies in the binary form, and not as JSON.
+        websocket: Carry `observe` on one WebSocket for each stream. It needs `websockets`.
     """
 
     def __init__(
@@ -35,9 +41,13 @@ class Client:
         ca_file: str | None = None,
         timeout_s: float = 10.0,
         retry_s: float | None = None,
+        binary: bool = False,
+        websocket: bool = False,
     ) -> None:
-        self._http = httpx.Client(**settings(url, api_key, ca_file, timeout_s))
-        self._calls, self._patience = Calls(), Patience(retry_s)
+        chosen = settings(url, api_key, ca_file, timeout_s)
+        self._sockets = Sockets(chosen) if websocket else None
+        self._http = httpx.Client(**chosen)
+        self._calls, self._patience = Calls(binary), Patience(retry_s)
         self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def observe(
@@ -66,6 +76,21 @@ class Client:
     ) -> Step:
         """Advance a stream by (T, N) counts, up to 10,000 frames, all or none of them."""
         return self._observe(stream, "frames", frames, model, include, seq)
+
+    def observe_each(
+        self,
+        frames: Mapping[str, Any],
+        *,
+        model: str | None = None,
+        include: Sequence[str] | None = None,
+    ) -> dict[str, Step | ServiceError]:
+        """One frame for each of many streams, by id. A refused row gives its error, unraised."""
+        with ExitStack() as held:
+            for stream in sorted(frames):
+                held.enter_context(self._turns[stream])
+                if find := self._calls.find(stream):
+                    self._send(find)
+            return self._send(self._calls.observe.each(frames, model, include))
 
     def predict(self, stream: str, steps: int = 1) -> Forecast:
         return self._send(self._calls.predict(stream, steps))
@@ -98,6 +123,8 @@ class Client:
         return self._send(self._calls.reset(stream))
 
     def delete(self, stream: str) -> None:
+        if self._sockets:
+            self._sockets.close(socket_of(stream))
         self._send(self._calls.delete(stream))
 
     def snapshot(self, stream: str) -> Json:
@@ -120,6 +147,8 @@ class Client:
         return self._send(self._calls.model(name))
 
     def close(self) -> None:
+        if self._sockets:
+            self._sockets.close()
         self._http.close()
 
     def __enter__(self) -> Self:
@@ -132,18 +161,26 @@ class Client:
         with self._turns[stream]:
             if find := self._calls.find(stream):
                 self._send(find)
-            return self._send(self._calls.observe(stream, *arguments))
+            return self._send(self._calls.observe.one(stream, *arguments))
 
     def _send(self, call: Call[T]) -> T:
         attempts = Attempts(self._patience, self._http.base_url)
         while True:
             try:
-                response = self._http.send(call.request(self._http))
-                if (pause := attempts.after_reply(response)) is None:
-                    return call.result(response, attempts.retried)
+                if (pause := attempts.after_reply(reply := self._exchange(call))) is None:
+                    return call.result(reply, attempts.retried)
+            except ServiceError as error:
+                pause = attempts.after_refusal(error)
             except httpx.TransportError as error:
                 pause = attempts.after_error(error)
             time.sleep(pause)
+
+    def _exchange(self, call: Call[Any]) -> Reply:
+        if self._sockets and call.socket:
+            seconds = call.seconds(self._http.timeout.read)
+            return self._sockets.exchange(call.socket, call.body, seconds)
+        response = self._http.send(call.request(self._http))
+        return Reply(response.status_code, response.content)
 
 
 class AsyncClient:
@@ -155,9 +192,13 @@ class AsyncClient:
         ca_file: str | None = None,
         timeout_s: float = 10.0,
         retry_s: float | None = None,
+        binary: bool = False,
+        websocket: bool = False,
     ) -> None:
-        self._http = httpx.AsyncClient(**settings(url, api_key, ca_file, timeout_s))
-        self._calls, self._patience = Calls(), Patience(retry_s)
+        chosen = settings(url, api_key, ca_file, timeout_s)
+        self._sockets = AsyncSockets(chosen) if websocket else None
+        self._http = httpx.AsyncClient(**chosen)
+        self._calls, self._patience = Calls(binary), Patience(retry_s)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def observe(
@@ -181,6 +222,20 @@ class AsyncClient:
         seq: int | None = None,
     ) -> Step:
         return await self._observe(stream, "frames", frames, model, include, seq)
+
+    async def observe_each(
+        self,
+        frames: Mapping[str, Any],
+        *,
+        model: str | None = None,
+        include: Sequence[str] | None = None,
+    ) -> dict[str, Step | ServiceError]:
+        async with AsyncExitStack() as held:
+            for stream in sorted(frames):
+                await held.enter_async_context(self._turns[stream])
+                if find := self._calls.find(stream):
+                    await self._send(find)
+            return await self._send(self._calls.observe.each(frames, model, include))
 
     async def predict(self, stream: str, steps: int = 1) -> Forecast:
         return await self._send(self._calls.predict(stream, steps))
@@ -212,6 +267,8 @@ class AsyncClient:
         return await self._send(self._calls.reset(stream))
 
     async def delete(self, stream: str) -> None:
+        if self._sockets:
+            await self._sockets.close(socket_of(stream))
         await self._send(self._calls.delete(stream))
 
     async def snapshot(self, stream: str) -> Json:
@@ -233,6 +290,8 @@ class AsyncClient:
         return await self._send(self._calls.model(name))
 
     async def close(self) -> None:
+        if self._sockets:
+            await self._sockets.close()
         await self._http.aclose()
 
     async def __aenter__(self) -> Self:
@@ -245,15 +304,23 @@ class AsyncClient:
         async with self._turns[stream]:
             if find := self._calls.find(stream):
                 await self._send(find)
-            return await self._send(self._calls.observe(stream, *arguments))
+            return await self._send(self._calls.observe.one(stream, *arguments))
 
     async def _send(self, call: Call[T]) -> T:
         attempts = Attempts(self._patience, self._http.base_url)
         while True:
             try:
-                response = await self._http.send(call.request(self._http))
-                if (pause := attempts.after_reply(response)) is None:
-                    return call.result(response, attempts.retried)
+                if (pause := attempts.after_reply(reply := await self._exchange(call))) is None:
+                    return call.result(reply, attempts.retried)
+            except ServiceError as error:
+                pause = attempts.after_refusal(error)
             except httpx.TransportError as error:
                 pause = attempts.after_error(error)
             await asyncio.sleep(pause)
+
+    async def _exchange(self, call: Call[Any]) -> Reply:
+        if self._sockets and call.socket:
+            seconds = call.seconds(self._http.timeout.read)
+            return await self._sockets.exchange(call.socket, call.body, seconds)
+        response = await self._http.send(call.request(self._http))
+        return Reply(response.status_code, response.content)

@@ -10,12 +10,16 @@ from typing import Any
 
 import httpx
 
-from refh_client.errors import ClientError, UnreachableError
+from refh_client.call import Reply
+from refh_client.errors import ClientError, ServiceError, UnreachableError
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 _RETRY_S, _FIRST_CONTACT_S = 30.0, 2.0
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.5
+_BUSY_S = 1.0
+"""The service's Retry-After."""
+
 _GATEWAY_ERRORS = (502, 504)
 
 
@@ -71,17 +75,22 @@ class Attempts:
         self._longest = _FIRST_PAUSE_S
         self.retried = False
 
-    def after_reply(self, response: httpx.Response) -> float | None:
+    def after_reply(self, reply: Reply) -> float | None:
         """None if this reply is the call's result."""
         self._patience.answered = True
-        status = response.status_code
-        is_busy = status == 429 and b'"too_many_streams"' not in response.content
+        status = reply.status
+        is_busy = status == 429 and b'"too_many_streams"' not in reply.content
         if not (is_busy or status == 503 or status in _GATEWAY_ERRORS):
             return None
-        asked = response.headers.get("retry-after", "")
-        pause = self._pause(float(asked) if is_busy and asked.isdecimal() else 0)
+        pause = self._pause(_BUSY_S if is_busy else 0)
         if pause is None and status in _GATEWAY_ERRORS:
             raise self._unreachable(f"its proxy answers {status}")
+        return pause
+
+    def after_refusal(self, error: ServiceError) -> float:
+        """Rows fail alone while the store is down too. Sent again, the others are repeats."""
+        if error.status != 503 or (pause := self._pause(0)) is None:
+            raise error
         return pause
 
     def after_error(self, error: httpx.TransportError) -> float:

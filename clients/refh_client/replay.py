@@ -172,6 +172,8 @@ def _parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     add("--holdout", type=float, default=0.2, help="the last fraction to score (default: 0.2)")
     add("--seconds", type=float, help="send only this much, from the start of the scored part")
     add("--chunk", type=int, default=1, help="frames in each request (default: 1)")
+    add("--binary", action="store_true", help="use the binary form, and not JSON")
+    add("--websocket", action="store_true", help="send single frames on a WebSocket")
     add("--bin-ms", type=float, help="the bin width, as for refh-describe")
     add("--json", action="store_true", help="print one JSON object and nothing else")
     options, reading = parser.parse_known_args()
@@ -189,7 +191,8 @@ def main() -> None:
         playback = read_playback(options.data, options.bin_ms, reading)
         for note in playback.notes:
             print(_printable(note), file=sys.stderr)
-        with Client(options.url, ca_file=options.ca_file) as client:
+        transport = {"binary": options.binary, "websocket": options.websocket}
+        with Client(options.url, ca_file=options.ca_file, **transport) as client:
             result = replay(client, playback, options)
     except ClientError as error:
         _fail(str(error))

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from refh_client.errors import ServiceError
+
 Floats: TypeAlias = NDArray[np.float32]
 Json: TypeAlias = dict[str, Any]
 
@@ -51,7 +53,17 @@ class Samples:
     decoded: Floats
 
 
-def parse_step(reply: Json) -> Step:
+Answer: TypeAlias = tuple[Step, str] | ServiceError
+"""With the stream's incarnation."""
+
+
+def parse_answer(reply: Json) -> Answer:
+    if error := reply.get("error"):
+        return ServiceError(error["status"], error)
+    return _step(reply), reply["incarnation"]
+
+
+def _step(reply: Json) -> Step:
     results: list[Json] = reply.get("results", [reply])
     first = results[0]
     fields: dict[str, Any] = dict.fromkeys(

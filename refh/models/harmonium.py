@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refh.arrays import Array, Floats, join, namespace, sigmoid
+from refh.arrays import Array, Floats, join, sigmoid
 from refh.families import Family
 from refh.models.base import Dynamics
 
@@ -61,9 +61,9 @@ class Harmonium(Dynamics):
         drive = counts @ self.W_yz + self.b_z
         both = sigmoid(recurrent.reshape(batch, 2, units) + drive[:, None])
         age = state[:, -1:] + 1
-        due = age >= self.restart_frames
-        u = namespace(state).where(due, both[:, 1], both[:, 0])
-        return join([u, both[:, 1] * ~due, age * ~due])
+        growing = (self.restart_frames - age).clip(0, 1)  # Zero when the copy takes over.
+        copy = both[:, 1] * growing
+        return join([both[:, 0] * growing + (both[:, 1] - copy), copy, age * growing])
 
     def features(self, state: Array) -> Array:
         return state[:, : len(self.b_z)]

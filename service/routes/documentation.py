@@ -7,13 +7,11 @@ from pydantic import BaseModel
 
 from service import limits
 from service.catalog import Catalog
-from service.problems import MEDIA_TYPE, Problem
+from service.problems import MEDIA_TYPE
 from service.schemas import ProblemReply
 
-ID_RULE = f"1 to {limits.ID_LENGTH} printable characters, without a slash"
-
 StreamId = Annotated[
-    str, Path(alias="id", description=ID_RULE, openapi_examples={"demo": {"value": "demo"}})
+    str, Path(alias="id", description=limits.ID_RULE, openapi_examples={"demo": {"value": "demo"}})
 ]
 
 PROBLEMS: dict[int | str, dict[str, Any]] = {
@@ -23,12 +21,6 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
     }
     for status, text in (("4XX", "Refused, and nothing changed."), (503, "Try again shortly."))
 }
-
-
-def check_id(stream: str) -> str:
-    if len(stream) > limits.ID_LENGTH or not stream.isprintable():
-        raise Problem(422, "invalid_stream_id", f"a stream's id must be {ID_RULE}")
-    return stream
 
 
 def body_of(schema: type[BaseModel], examples: dict[str, Any]) -> dict[str, Any]:
@@ -50,6 +42,15 @@ def observe_examples(catalog: Catalog) -> dict[str, Any]:
             "frames": [frame, frame],
             "include": ["decoded"],
         }
+    return examples
+
+
+def bulk_examples(catalog: Catalog) -> dict[str, Any]:
+    examples: dict[str, Any] = {}
+    for name, model in catalog.models.items():
+        frame = [round(float(mean)) for mean in model.core.mean_counts]
+        rows = [{"stream": f"{name[:100]}-{number}", "counts": frame} for number in (1, 2)]
+        examples[name] = {"model": name, "streams": rows}
     return examples
 
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from refh.errors import OptionError
-from service.stores.base import Store
+from service.stores.base import Change, Store
 from service.stores.memory import MemoryStore
 from service.stores.sqlite import SqliteStore
 
-__all__ = ["DEFAULT_STORE", "Store", "open_store"]
+__all__ = ["DEFAULT_STORE", "Change", "Store", "open_store"]
 
 DEFAULT_STORE = "sqlite:///refh-streams.db"
 

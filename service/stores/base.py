@@ -1,8 +1,12 @@
 """The authority on each stream. A reply follows the write that it reports."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Protocol, TypeAlias
 
 from service.record import Record
+
+Change: TypeAlias = tuple[str, Record | None, Record]
+"""A stream, the record whose version it must have (None: it must be absent), and the new one."""
 
 
 class Store(Protocol):
@@ -13,8 +17,8 @@ class Store(Protocol):
 
     async def get(self, stream: str) -> Record | None: ...
 
-    async def swap(self, stream: str, old: Record | None, new: Record) -> bool:
-        """Write `new` if the stream is still at `old`'s version, or is absent for None."""
+    async def swap_all(self, changes: Sequence[Change]) -> list[bool]:
+        """Compare and swap each, in one commit or round trip. Returns which were written."""
 
     async def delete(self, stream: str) -> bool:
         """Whether there was such a stream, live or expired."""

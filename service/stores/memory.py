@@ -1,8 +1,10 @@
 """Streams that last as long as the process."""
 
 import bisect
+from collections.abc import Sequence
 
 from service.record import Record
+from service.stores.base import Change
 
 
 class MemoryStore:
@@ -16,13 +18,16 @@ class MemoryStore:
     async def get(self, stream: str) -> Record | None:
         return self._records.get(stream)
 
-    async def swap(self, stream: str, old: Record | None, new: Record) -> bool:
-        stored = self._records.get(stream)
-        if (stored and stored.version) != (old and old.version):
-            return False
-        self._records[stream] = new
-        self._index(stream, stored, new.live)
-        return True
+    async def swap_all(self, changes: Sequence[Change]) -> list[bool]:
+        records, written = self._records, []
+        for stream, old, new in changes:
+            stored = records.get(stream)
+            written.append(stored is old or (stored and stored.version) == (old and old.version))
+            if written[-1]:
+                records[stream] = new
+                if not (stored and stored.state and new.state):
+                    self._index(stream, stored, new.live)
+        return written
 
     async def delete(self, stream: str) -> bool:
         stored = self._records.pop(stream, None)

@@ -7,7 +7,7 @@ its live ids. A shard's keys share a hash tag, so one script changes both, even 
 import asyncio
 import heapq
 import zlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -19,6 +19,7 @@ from redis.backoff import NoBackoff
 
 from refh.errors import OptionError
 from service.record import Record, StoreError
+from service.stores.base import Change
 
 T = TypeVar("T")
 
@@ -67,9 +68,21 @@ class RedisStore:
         raw = await self._call(lambda redis: redis.hget(_keys(stream)[0], "record"))
         return None if raw is None else Record.from_bytes(raw)
 
-    async def swap(self, stream: str, old: Record | None, new: Record) -> bool:
-        values = old.version if old else "", new.version, new.to_bytes(), stream, int(new.live)
-        return bool(await self._call(lambda redis: redis.eval(_SWAP, 2, *_keys(stream), *values)))
+    async def swap_all(self, changes: Sequence[Change]) -> list[bool]:
+        calls = [
+            (*_keys(id_), old.version if old else "", new.version, new.to_bytes(), id_, +new.live)
+            for id_, old, new in changes
+        ]
+
+        async def run(redis: Any) -> list[Any]:
+            if len(calls) == 1:
+                return [await redis.eval(_SWAP, 2, *calls[0])]
+            pipeline = redis.pipeline(transaction=False)
+            for call in calls:
+                pipeline.execute_command("EVAL", _SWAP, 2, *call)
+            return list(await pipeline.execute())
+
+        return [bool(done) for done in await self._call(run)]
 
     async def delete(self, stream: str) -> bool:
         return bool(await self._call(lambda redis: redis.eval(_DELETE, 2, *_keys(stream), stream)))

@@ -1,15 +1,18 @@
-"""Streams in one SQLite file. Each write is one statement, and so one transaction.
+"""Streams in one SQLite file. Frames that wait together are committed together.
 
 A write takes less than a hop to a thread would, so it runs on the event loop.
 """
 
 import os
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from refh.errors import OptionError
 from service.record import FORMAT_VERSION, Record, StoreError
+from service.stores.base import Change
+from service.stores.wal import LONGEST_LOG, Checkpointer, checkpoint
 
 APPLICATION_ID = int.from_bytes(b"refh")
 _BUSY_S = 0.1
@@ -27,7 +30,7 @@ CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY NOT NULL, value);
 INSERT OR IGNORE INTO facts VALUES ('live', 0), ('probe', NULL);
 CREATE TRIGGER IF NOT EXISTS opened AFTER INSERT ON streams
     BEGIN UPDATE facts SET value = value + new.live WHERE name = 'live'; END;
-CREATE TRIGGER IF NOT EXISTS changed AFTER UPDATE ON streams WHEN new.live != old.live
+CREATE TRIGGER IF NOT EXISTS changed AFTER UPDATE OF live ON streams WHEN new.live != old.live
     BEGIN UPDATE facts SET value = value + new.live - old.live WHERE name = 'live'; END;
 CREATE TRIGGER IF NOT EXISTS deleted AFTER DELETE ON streams
     BEGIN UPDATE facts SET value = value - old.live WHERE name = 'live'; END;
@@ -35,6 +38,9 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_INSERT = "INSERT OR IGNORE INTO streams (live, version, record, id) VALUES (?, ?, ?, ?)"
+_ADVANCE = "UPDATE streams SET version = ?, record = ? WHERE id = ? AND version = ?"
+_REPLACE = "UPDATE streams SET live = ?, version = ?, record = ? WHERE id = ? AND version = ?"
 
 
 class SqliteStore:
@@ -49,11 +55,16 @@ class SqliteStore:
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
             self._db.execute(f"PRAGMA busy_timeout = {round(_BUSY_S * 1000)}")
+            # Reached only if the disk cannot keep up with the writes.
+            self._db.execute(f"PRAGMA wal_autocheckpoint = {8 * LONGEST_LOG}")
+            self._db.execute("PRAGMA cache_size = -16384")
         except (OSError, sqlite3.Error) as error:
             raise OptionError(
                 f"cannot keep streams in {path.absolute()}: {getattr(error, 'strerror', error)}; "
                 "choose another --store sqlite:///PATH (an absolute one makes four slashes)"
             ) from error
+        self._cursor, self._checkpointer = self._db.cursor(), Checkpointer(path.absolute())
+        self._checkpointer.start()
 
     def _is_new(self, path: Path) -> bool:
         owner, version, tables = self._db.execute(
@@ -73,12 +84,27 @@ class SqliteStore:
         rows, _ = self._run("SELECT record FROM streams WHERE id = ?", stream)
         return Record.from_bytes(rows[0][0]) if rows else None
 
-    async def swap(self, stream: str, old: Record | None, new: Record) -> bool:
-        values = stream, new.version, new.live, new.to_bytes()
+    async def swap_all(self, changes: Sequence[Change]) -> list[bool]:
+        db = self._db
+        try:
+            if self._checkpointer.rest_is_due:
+                self._checkpointer.rest_is_due = False
+                checkpoint(db)
+            if len(changes) == 1:
+                return [self._swap(*changes[0])]
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                return [self._swap(*change) for change in changes]
+        except sqlite3.DatabaseError as error:
+            raise StoreError(f"SQLite says: {error}") from error
+
+    def _swap(self, stream: str, old: Record | None, new: Record) -> bool:
+        values: tuple[object, ...] = new.version, new.to_bytes(), stream
         if old is None:
-            return self._run("INSERT OR IGNORE INTO streams VALUES (?, ?, ?, ?)", *values)[1]
-        update = "UPDATE streams SET version = ?, live = ?, record = ? WHERE id = ? AND version = ?"
-        return self._run(update, *values[1:], stream, old.version)[1]
+            return self._cursor.execute(_INSERT, (new.live, *values)).rowcount > 0
+        if old.state and new.state:
+            return self._cursor.execute(_ADVANCE, (*values, old.version)).rowcount > 0
+        return self._cursor.execute(_REPLACE, (new.live, *values, old.version)).rowcount > 0
 
     async def delete(self, stream: str) -> bool:
         return self._run("DELETE FROM streams WHERE id = ?", stream)[1]
@@ -104,6 +130,7 @@ class SqliteStore:
         self._run("UPDATE facts SET value = randomblob(?) WHERE name = 'probe'", _PROBE_BYTES)
 
     async def close(self) -> None:
+        self._checkpointer.stop()
         self._db.close()
 
     def _run(self, statement: str, *values: object) -> tuple[list[Any], bool]:

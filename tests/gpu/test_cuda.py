@@ -14,6 +14,7 @@ from training import graphs, loop
 from training.data import TrainingData
 from training.harmonium import contrast
 from training.harmonium.learner import HarmoniumLearner, Material
+from training.harmonium.noise import Noise
 from training.harmonium.recipes import choose_recipe
 from training.options import NETWORKS
 from training.paper import sweep
@@ -89,7 +90,7 @@ def chain(model, y, u, sweeps, fused, rows=200_001):
     rule = contrast.Rule("trbm", POISSON, cap, sweeps, fused=fused)
     z = contrast.scan(p, u, y[:, None])[:, 0]
     generator = torch.Generator("cuda").manual_seed(0)
-    return contrast.gibbs(p, rule, y, u, z, generator)[0][0].cpu().numpy().astype(float)
+    return contrast.gibbs(p, rule, y, u, z, Noise(generator))[0][0].cpu().numpy().astype(float)
 
 
 def test_the_fused_chain_follows_the_exact_distribution():

@@ -1,15 +1,10 @@
 import json
-import secrets
-import socket
-import subprocess
-import sys
-import time
-from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from tests.processes import assert_mistake, environment, run, run_json
+from benchmarks.processes import ray_cluster
+from tests.processes import assert_mistake, run, run_json
 from training.paper.presets import plan
 
 TINY = ("--sizes", "20", "--seeds", 1, "--updates", 60, "--device", "cpu", "--jobs", 2)
@@ -23,44 +18,6 @@ def errors(summary):
 def sweep(tmp_path_factory):
     out = tmp_path_factory.mktemp("sweep")
     return out, run_json("training.reproduce", "oscillator", "--out", out, *TINY)
-
-
-@pytest.fixture
-def ray_cluster(tmp_path_factory):
-    """A real Ray head that listens on loopback alone and reports to nobody."""
-    pytest.importorskip("ray")
-    home = tmp_path_factory.mktemp("ray")
-    # Without a provider here, Ray asks the cloud metadata addresses, even with usage stats off.
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    env = {
-        "HOME": str(home),
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        # With usage stats off, Ray still reports that they are off. Nothing listens here.
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
-        "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this keeps Ray on loopback.
-    }
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = f"--head --block --node-ip-address=127.0.0.1 --port={port} --num-cpus=2 --num-gpus=0"
-    options += " --include-dashboard=false --disable-usage-stats --object-store-memory=100000000"
-    line = [Path(sys.executable).with_name("ray"), "start", *options.split()]
-    log = home / "log"
-    with (
-        log.open("w") as output,
-        subprocess.Popen(line, stdout=output, env=environment(PYTHONUNBUFFERED="1", **env)) as head,
-    ):
-        try:
-            deadline = time.monotonic() + 120
-            while "Ray runtime started" not in log.read_text():
-                assert head.poll() is None
-                assert time.monotonic() < deadline
-                time.sleep(0.2)
-            yield f"127.0.0.1:{port}", env
-        finally:
-            head.terminate()
 
 
 def test_the_figure_and_its_benchmarks(sweep):
@@ -83,10 +40,11 @@ def test_a_sweep_resumes(sweep):
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in kept.items())
 
 
-def test_ray_gives_the_same_results(sweep, ray_cluster, tmp_path):
-    address, env = ray_cluster
-    options = ("--out", tmp_path, *TINY, "--ray", address, "--json")
-    result = run("training.reproduce", "oscillator", *options, **env)
+def test_ray_gives_the_same_results(sweep, tmp_path):
+    pytest.importorskip("ray")
+    with ray_cluster() as env:
+        options = ("--out", tmp_path, *TINY, "--ray", env["RAY_ADDRESS"], "--json")
+        result = run("training.reproduce", "oscillator", *options, **env)
     assert result.returncode == 0, result.stderr
     assert errors(json.loads(result.stdout)) == errors(sweep[1])
 

@@ -3,13 +3,13 @@
 import asyncio
 
 import pytest
+from service.runners import BatchRunner
+from service.torch_step import TorchStep
 
 from service import limits
 from service.problems import Problem
-from service.runners import BatchRunner
 from service.schemas import ObserveRequest
 from service.stores.memory import MemoryStore
-from service.torch_step import TorchStep
 from tests.builders import engine_of
 
 

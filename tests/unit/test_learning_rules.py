@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 from refh.families import FAMILIES, POISSON
 from tests.builders import as_parameters, random_refh
@@ -12,7 +13,9 @@ from tests.enumeration import Exact, binary
 from training.data import TrainingData
 from training.harmonium import contrast
 from training.harmonium.contrast import Centres, Parameters, Rule
-from training.harmonium.learner import HarmoniumLearner, Material, _Momentum
+from training.harmonium.learner import HarmoniumLearner, Material
+from training.harmonium.noise import Noise, PooledNoise
+from training.harmonium.optimisers import Adam, Momentum
 from training.harmonium.recipes import choose_recipe
 
 U, Y = (1.0, 0.0, 1.0), (1.0, 0.0)
@@ -23,7 +26,7 @@ def estimate(model, kind, family, sweeps, repeats=16, lanes=5000):
     p = Parameters(*(x.repeat(repeats, 1, 1) for x in as_parameters(model)))
     u, y = torch.tensor(U).expand(repeats, lanes, 3), torch.tensor(Y).expand(repeats, 1, lanes, 2)
     rule = Rule(kind, FAMILIES[family], torch.tensor(model.cap_y), sweeps)
-    ascent, _ = contrast.gradients(p, rule, u, y, torch.Generator().manual_seed(0))
+    ascent, _ = contrast.gradients(p, rule, u, y, Noise(torch.Generator().manual_seed(0)))
     return [
         (g.mean(0).squeeze().numpy(), g.std(0).squeeze().numpy() / repeats**0.5) for g in ascent
     ]
@@ -83,7 +86,7 @@ def test_sequence_updates_agree_with_autograd(kind):
     y = frames.float()[None, :, None].expand(1, -1, lanes, -1)
     generator = torch.Generator().manual_seed(0)
     ascent, _ = contrast.gradients(
-        as_parameters(model), rule, torch.zeros(1, lanes, 3), y, generator
+        as_parameters(model), rule, torch.zeros(1, lanes, 3), y, Noise(generator)
     )
     for ours, theirs in zip(ascent, wanted, strict=False):
         np.testing.assert_allclose(ours, theirs, atol=4e-3)  # Four standard errors.
@@ -113,10 +116,10 @@ def test_centred_updates_are_the_chain_rule_of_plain_ones():
     y = torch.arange(72, dtype=torch.float64).view(1, 4, 9, 2) % 5
     rule = Rule("refh", POISSON, torch.full((2,), 3.0), sweeps=2, draws=3)
     centred, _ = contrast.gradients(
-        p, replace(rule, centres=centres), u, y, torch.Generator().manual_seed(1)
+        p, replace(rule, centres=centres), u, y, Noise(torch.Generator().manual_seed(1))
     )
     plain, _ = contrast.gradients(
-        contrast.uncentre(p, centres), rule, u, y, torch.Generator().manual_seed(1)
+        contrast.uncentre(p, centres), rule, u, y, Noise(torch.Generator().manual_seed(1))
     )
     leaves = Parameters(*(x.clone().requires_grad_() for x in p))
     wanted = torch.autograd.grad(contrast.uncentre(leaves, centres), leaves, plain)
@@ -147,10 +150,50 @@ def test_the_papers_schedules():
 def test_the_papers_momentum_update():
     recipe = choose_recipe("paper", "refh", POISSON, 15, 1000)
     p = Parameters(*(torch.full((1, 1, 1), 2.0) for _ in range(5)))
-    optimiser, w, v = _Momentum(p, recipe), 2.0, 0.0
+    optimiser, w, v = Momentum(p, recipe), 2.0, 0.0
     for factor, rho, g in ((1.0, 0.5, 3.0), (0.5, 0.9, -1.0)):
         optimiser.set_schedule(factor, rho)
         optimiser.step(Parameters(*(torch.full((1, 1, 1), g) for _ in range(5))))
         v = rho * v + factor / 50 * (g - 0.001 * w)
         w += v
     assert p.W_uz.item() == pytest.approx(w, rel=1e-6)
+
+
+def test_adam_is_torchs():
+    recipe, generator = choose_recipe("tuned", "refh", POISSON, 96, 9000), torch.Generator()
+    ours = Parameters(*(torch.randn(1, 2, 3, generator=generator) for _ in range(5)))
+    theirs, adam = [p.clone() for p in ours], Adam(ours, recipe)
+    groups = [
+        {"params": [p], "lr": rate / 2, "weight_decay": decay}
+        for p, rate, decay in zip(theirs, recipe.rates, (0.1, 0.1, 0, 0, 0), strict=True)
+    ]
+    reference = torch.optim.AdamW(groups, betas=(0.9, 0.99), maximize=True)
+    adam.set_schedule(0.5, 0.9)
+    for _ in range(20):
+        for p in theirs:
+            p.grad = torch.randn(p.shape, generator=generator)
+        adam.step(Parameters(*(p.grad for p in theirs)))
+        reference.step()
+    torch.testing.assert_close(list(ours), theirs)
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.7, 9, 120, 400])
+def test_pooled_counts_are_poisson(rate):
+    cap = torch.tensor([np.log(rate)], dtype=torch.float32)
+    noise = PooledNoise(torch.Generator().manual_seed(0), cap)
+    counts = noise.poisson(torch.full((1, 500_000, 1), 30.0), cap).numpy().ravel()
+    assert counts.mean() == pytest.approx(rate, rel=0.015, abs=5e-4)
+    levels = np.arange(counts.max() + 1)
+    below = np.bincount(counts.astype(int)).cumsum() / len(counts)
+    np.testing.assert_allclose(below, stats.poisson.cdf(levels, counts.mean()), atol=3e-3)
+
+
+def test_dropout_thins_only_the_state_that_is_carried():
+    p, mean = as_parameters(random_refh(2, 3)), torch.tensor([0.7, 2.0])
+    rule = Rule("refh", POISSON, torch.full((2,), 3.0), 1, centres=Centres(mean, 0.15), dropout=0.5)
+    u, y = torch.zeros(1, 4000, 3), torch.ones(1, 1, 4000, 2)
+    _, last = contrast.gradients(p, rule, u, y, Noise(torch.Generator().manual_seed(0)))
+    frames = mean + 2 * (1 - mean) * torch.tensor(binary(2), dtype=torch.float32)
+    wanted = contrast.scan(contrast.uncentre(p, rule.centres), u[:, :4], frames[None, None])
+    shares = ((last[0, :, None] - wanted[0, 0]).abs().amax(2) < 1e-6).float().mean(0)
+    np.testing.assert_allclose(shares, 0.25, atol=0.03)

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -17,7 +19,8 @@ def test_a_fill_is_the_gaussian_conditional_mean(lost, seed):
     wanted, seen = counts.copy(), ~lost
     weights = np.linalg.solve(covariance[np.ix_(seen, seen)], (counts - expected)[seen])
     wanted[lost] = expected[lost] + covariance[np.ix_(lost, seen)] @ weights
-    filled = filler.fill(np.where(lost, np.nan, counts)[None], expected[None], lost[None], POISSON)
+    frame = np.where(lost, np.nan, counts)[None]
+    filled = filler.fill(frame, expected[None], expected, lost[None], POISSON)
     np.testing.assert_allclose(filled[0], wanted)
 
 
@@ -31,6 +34,7 @@ def test_shared_errors_are_found_and_independent_ones_are_not():
 
 def test_a_whole_frame_never_reaches_the_filler(model, recording, monkeypatch):
     monkeypatch.delattr(Filler, "fill")
+    model = copy.copy(model)  # Without the steps that other tests have recorded.
     model.filter(recording.counts[:5])
     with pytest.raises(AttributeError):
         model.filter([None])

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from refh.families import POISSON, Family
+from training.harmonium.noise import Noise
 
 
 class Parameters(NamedTuple):
@@ -41,6 +42,8 @@ class Rule:
     centres: Centres | None = None
     fused: bool = False
     """Use `kernels` where they apply. This needs CUDA and Triton."""
+    dropout: float = 0.0
+    """See `Recipe`. It needs centres, and one frame of each lane at a time."""
 
     @cached_property
     def few_small_counts(self) -> bool:
@@ -52,11 +55,11 @@ def uncentre(p: Parameters, centres: Centres | None) -> Parameters:
     """The parameters of Eq. 10 that give the same distribution as centred ones."""
     if centres is None:
         return p
-    c = centres.hidden
+    y, hidden = -centres.y.expand_as(p.b_y), torch.full_like(p.b_z, -centres.hidden)
     return p._replace(
-        b_z=p.b_z - centres.y[None] @ p.W_yz - c * p.W_uz.sum(1, keepdim=True),
-        b_y=p.b_y - c * p.W_yz.sum(2)[:, None],
-        b_u=p.b_u - c * p.W_uz.sum(2)[:, None],
+        b_z=torch.baddbmm(p.b_z, y, p.W_yz).baddbmm_(hidden, p.W_uz),
+        b_y=torch.baddbmm(p.b_y, hidden, p.W_yz.mT),
+        b_u=torch.baddbmm(p.b_u, hidden, p.W_uz.mT),
     )
 
 
@@ -83,50 +86,59 @@ def through_time(W_uz: Tensor, z: Tensor, direct: Tensor, fused: bool = False) -
 
 
 def gradients(
-    p: Parameters, rule: Rule, u_first: Tensor, y: Tensor, generator: torch.Generator
+    p: Parameters, rule: Rule, u_first: Tensor, y: Tensor, noise: Noise
 ) -> tuple[Parameters, Tensor]:
-    """The mean direction of ascent over the frames, and the last hidden means."""
-    plain = uncentre(p, rule.centres)
-    hidden = scan(plain, u_first, y, rule.fused)
-    u = torch.cat([u_first[:, None], hidden[:, :-1]], dim=1).flatten(1, 2)
-    y, z = y.flatten(1, 2), hidden.flatten(1, 2)
-    y_hat, u_hat, z_hat = gibbs(plain, rule, y, u, z, generator)
+    """The mean direction of ascent over the frames, and the hidden means to carry onward."""
+    plain, centres = uncentre(p, rule.centres), rule.centres
+    if y.shape[1] == 1:
+        y, u = y[:, 0], u_first
+        bias = torch.baddbmm(plain.b_z, u, p.W_uz)
+        z = last = torch.baddbmm(bias, y, p.W_yz).sigmoid_()
+        hidden = z[:, None]
+        if rule.dropout:
+            assert centres
+            kept = (noise.uniform(y) > rule.dropout) / (1 - rule.dropout)
+            last = bias.baddbmm_(torch.lerp(centres.y, y, kept), p.W_yz).sigmoid_()
+    else:
+        assert not rule.dropout
+        hidden = scan(plain, u_first, y, rule.fused)
+        u = torch.cat([u_first[:, None], hidden[:, :-1]], dim=1).flatten(1, 2)
+        y, z, last = y.flatten(1, 2), hidden.flatten(1, 2), hidden[:, -1]
+    y_hat, u_hat, z_hat = gibbs(plain, rule, y, u, z, noise)
 
-    by_b_z = z - z_hat
-    if rule.kind == "rtrbm":
-        by_b_z = through_time(p.W_uz, hidden, by_b_z.view_as(hidden), rule.fused).flatten(1, 2)
-    if rule.centres:
-        y, y_hat = y - rule.centres.y, y_hat - rule.centres.y
-        u, u_hat, z_hat = (x - rule.centres.hidden for x in (u, u_hat, z_hat))
     # y'z - y_hat'z_hat = y'(z - z_hat) + (y - y_hat)'z_hat, and likewise for u. In this form the
     # TRBM drops one term, because its u_hat is u, and the RTRBM changes one factor.
-    by_b_y, by_b_u = y - y_hat, u - u_hat
-    by_b_z, z_hat = by_b_z / y.shape[1], z_hat / y.shape[1]
-    W_yz = (y.mT @ by_b_z).baddbmm_(by_b_y.mT, z_hat)
-    W_uz = u.mT @ by_b_z
+    by_b_z, by_b_y, by_b_u = z - z_hat, y - y_hat, u - u_hat
+    if rule.kind == "rtrbm":
+        by_b_z = through_time(p.W_uz, hidden, by_b_z.view_as(hidden), rule.fused).flatten(1, 2)
+    if centres:
+        y, u, z_hat = y - centres.y, u - centres.hidden, z_hat.sub_(centres.hidden)
+    share = 1 / y.shape[1]
+    W_yz = torch.bmm(y.mT, by_b_z.mul_(share)).baddbmm_(by_b_y.mT, z_hat, alpha=share)
+    W_uz = torch.bmm(u.mT, by_b_z)
     if rule.kind == "refh":
-        W_uz.baddbmm_(by_b_u.mT, z_hat)
+        W_uz.baddbmm_(by_b_u.mT, z_hat, alpha=share)
     biases = by_b_z.sum(1, True), by_b_y.mean(1, True), by_b_u.mean(1, True)
-    return Parameters(W_yz, W_uz, *biases), hidden[:, -1]
+    return Parameters(W_yz, W_uz, *biases), last
 
 
 def gibbs(
-    p: Parameters, rule: Rule, y: Tensor, u: Tensor, z: Tensor, generator: torch.Generator
+    p: Parameters, rule: Rule, y: Tensor, u: Tensor, z: Tensor, noise: Noise
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The negative phase: samples of y and u, and the hidden means that they give."""
     bias = None if rule.kind == "refh" else torch.baddbmm(p.b_z, u, p.W_uz)
     if rule.fused and bias is not None and rule.draws == 1 and rule.few_small_counts:
-        y = _kernels().poisson_chain(y, bias, p, rule.cap, rule.sweeps, generator)
+        y = _kernels().poisson_chain(y, bias, p, rule.cap, rule.sweeps, noise.generator)
         return y, u, bias.baddbmm_(y, p.W_yz).sigmoid_()
     for _ in range(rule.sweeps):
-        sample = _draw(z, rule.draws, generator)
-        mean = rule.family.mean(torch.baddbmm(p.b_y, sample, p.W_yz.mT), rule.cap)
-        if rule.family is POISSON:  # A NaN here would raise before divergence could be reported.
-            y = torch.poisson(mean.nan_to_num_(), generator)
+        sample = _draw(z, rule.draws, noise)
+        natural = torch.baddbmm(p.b_y, sample, p.W_yz.mT)
+        if rule.family is POISSON:
+            y = noise.poisson(natural, rule.cap)
         else:
-            y = _draw(mean, 1, generator)
+            y = _draw(rule.family.mean(natural, rule.cap), 1, noise)
         if bias is None:
-            u = _draw(torch.baddbmm(p.b_u, sample, p.W_uz.mT).sigmoid_(), rule.draws, generator)
+            u = _draw(torch.baddbmm(p.b_u, sample, p.W_uz.mT).sigmoid_(), rule.draws, noise)
             z = torch.baddbmm(p.b_z, u, p.W_uz).baddbmm_(y, p.W_yz).sigmoid_()
         else:
             z = torch.baddbmm(bias, y, p.W_yz).sigmoid_()
@@ -143,9 +155,8 @@ def _kernels() -> Any:
     return kernels
 
 
-def _draw(mean: Tensor, draws: int, generator: torch.Generator) -> Tensor:
-    noise = torch.empty_like(mean)
+def _draw(mean: Tensor, draws: int, noise: Noise) -> Tensor:
     if draws == 1:
-        return noise.uniform_(generator=generator).lt_(mean)
+        return torch.lt(noise.uniform(mean), mean, out=torch.empty_like(mean))
     sd = torch.addcmul(mean, mean, mean, value=-1).sqrt_()
-    return torch.addcmul(mean, sd, noise.normal_(generator=generator), value=draws**-0.5)
+    return torch.addcmul(mean, sd, noise.normal(mean), value=draws**-0.5, out=sd)

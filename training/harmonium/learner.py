@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,10 +13,12 @@ from refh.families import Family
 from refh.models.harmonium import REFH, Harmonium
 from training.data import TrainingData
 from training.graphs import Replayed
-from training.harmonium.contrast import Centres, Parameters, Rule, gradients, scan, uncentre
+from training.harmonium.contrast import Centres, Parameters, Rule, gradients, uncentre
+from training.harmonium.noise import Noise, PooledNoise
+from training.harmonium.optimisers import Adam, Momentum
 from training.harmonium.recipes import Recipe
 from training.lanes import Frames, Lanes
-from training.loop import adam_state, copy_into, copy_of
+from training.loop import copy_into, copy_of
 
 BLOCK = 25
 """Updates between changes of the learning rate."""
@@ -64,12 +65,15 @@ class HarmoniumLearner:
         self._generator = torch.Generator(device).manual_seed(seed)
         mean, cap = (torch.tensor(x, device=device) for x in (material.mean, material.cap))
         centres = Centres(mean, HIDDEN_CENTRE) if recipe.adam else None
-        self._rule = Rule(kind, material.family, cap, recipe.sweeps, recipe.draws, centres, fused)
-        self._static_rule = replace(self._rule, kind="trbm", sweeps=5)
+        rule = Rule(kind, material.family, cap, recipe.sweeps, recipe.draws, centres, fused)
+        self._rule = replace(rule, dropout=recipe.dropout)
+        self._static_rule = replace(rule, kind="trbm", sweeps=5)
         self._parameters = self._initial_parameters(members)
+        pooled = recipe.pooled_noise and device.type == "cpu"
+        self._noise = PooledNoise(self._generator, cap) if pooled else Noise(self._generator)
         self._u = torch.zeros(members, recipe.lanes, recipe.hidden, device=device)
         self._lanes = self._make_lanes(members)
-        self._optimiser = (_Adam if recipe.adam else _Momentum)(self._parameters, recipe)
+        self._optimiser = (Adam if recipe.adam else Momentum)(self._parameters, recipe)
         self._static = Replayed(self._static_update, self._generator)
         self._recurrent = Replayed(self._recurrent_update, self._generator)
 
@@ -88,7 +92,8 @@ class HarmoniumLearner:
         """One update. On a GPU this does not wait for it."""
         if self.done % BLOCK == 0:
             self._optimiser.set_schedule(*self.recipe.schedule(self.done))
-        (self._static if self.done < self.recipe.static_updates else self._recurrent)()
+        with torch.inference_mode(self._u.is_cpu):  # Each call is cheaper. A graph makes no calls.
+            (self._static if self.done < self.recipe.static_updates else self._recurrent)()
         self.done += 1
 
     def advance(self) -> None:
@@ -123,13 +128,8 @@ class HarmoniumLearner:
 
     def _recurrent_update(self) -> None:
         index, jumped = self._lanes.next()
-        y, u = self.material.frames[index], self._u.masked_fill(jumped[..., None], 0)
-        ascent, last = gradients(self._parameters, self._rule, u, y, self._generator)
-        if dropout := self.recipe.dropout:
-            assert self._rule.centres
-            kept = torch.empty_like(y).uniform_(generator=self._generator) > dropout
-            thinned = torch.lerp(self._rule.centres.y, y, kept / (1 - dropout))
-            last = scan(self.parameters(), u, thinned)[:, -1]
+        y, u = self.material.frames[index], self._u.mul_(~jumped[..., None])
+        ascent, last = gradients(self._parameters, self._rule, u, y, self._noise)
         self._u.copy_(last)
         self._optimiser.step(ascent)
 
@@ -137,7 +137,7 @@ class HarmoniumLearner:
         """With u held at zero the TRBM's rule is that of a plain harmonium."""
         y = self.material.frames[self._lanes.next()[0]].flatten(1, 2)[:, None]
         u = y.new_zeros(len(y), y.shape[2], self.recipe.hidden)
-        ascent, _ = gradients(self._parameters, self._static_rule, u, y, self._generator)
+        ascent, _ = gradients(self._parameters, self._static_rule, u, y, self._noise)
         self._optimiser.step(ascent)
 
     def _initial_parameters(self, members: int) -> Parameters:
@@ -163,49 +163,3 @@ class HarmoniumLearner:
     def _tensors(self) -> dict[str, Tensor]:
         state = {"u": self._u, "cursor": self._lanes.cursor}
         return self._parameters._asdict() | self._optimiser.state | state
-
-
-class _Momentum:
-    """v = momentum v + rate (g - decay w), then w += v. Decay is for the weights alone."""
-
-    def __init__(self, parameters: Parameters, recipe: Recipe) -> None:
-        self._parameters, self._recipe = parameters, recipe
-        self._schedule = parameters.b_z.new_zeros(2)
-        self.state = {f"v.{name}": torch.zeros_like(p) for name, p in parameters._asdict().items()}
-
-    def set_schedule(self, factor: float, momentum: float) -> None:
-        self._schedule[0].fill_(factor)
-        self._schedule[1].fill_(momentum)
-
-    def step(self, ascent: Parameters) -> None:
-        factor, momentum = self._schedule
-        if decay := self._recipe.weight_decay:
-            ascent.W_yz.sub_(self._parameters.W_yz, alpha=decay)
-            ascent.W_uz.sub_(self._parameters.W_uz, alpha=decay)
-        rows = zip(self._parameters, self.state.values(), ascent, self._recipe.rates, strict=True)
-        for parameter, velocity, gradient, rate in rows:
-            parameter += velocity.mul_(momentum).addcmul_(gradient, factor, value=rate)
-
-
-class _Adam:
-    def __init__(self, parameters: Parameters, recipe: Recipe) -> None:
-        self._parameters, self._rates = parameters, recipe.rates
-        decays = np.array([1, 1, 0, 0, 0]) * recipe.weight_decay
-        # A rate in a tensor can change under a captured CUDA graph.
-        groups = [
-            {"params": [p], "lr": p.new_zeros(()), "weight_decay": float(decay)}
-            for p, decay in zip(parameters, decays, strict=True)
-        ]
-        self._adam = torch.optim.AdamW(
-            groups, betas=(0.9, 0.99), maximize=True, fused=True, capturable=parameters.b_z.is_cuda
-        )
-        self.state = adam_state(self._adam)
-
-    def set_schedule(self, factor: float, momentum: float) -> None:
-        for group, rate in zip(self._adam.param_groups, self._rates, strict=True):
-            group["lr"].fill_(rate * factor)
-
-    def step(self, ascent: Parameters) -> None:
-        for parameter, gradient in zip(self._parameters, ascent, strict=True):
-            parameter.grad = gradient
-        self._adam.step()

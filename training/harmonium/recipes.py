@@ -31,6 +31,8 @@ class Recipe:
     """The frames that a filter sees before it starts again from zero. With `adam`, on average."""
     dropout: float = 0.0
     """The share of a frame's channels that are hidden from the state that is carried onward."""
+    pooled_noise: bool = False
+    """On the CPU, use `PooledNoise`."""
     epochs: int = 0
     """If set, the rates fall by 1.1 an epoch as momentum rises. Otherwise they fall linearly."""
     static_updates: int = 0
@@ -90,7 +92,8 @@ def _tuned(kind: str, hidden: int, frames: int, channels: int, bin_s: float) -> 
     if kind == "refh" and channels >= MANY_CHANNELS:
         # A served state began at zero a few seconds ago. Trained on long runs, it would flicker.
         recipe = Recipe(hidden, updates, 100, 1, 1, _rates(3e-3), 0.1, adam=True, draws=3)
-        return replace(recipe, trajectory=max(round(RUN_S / bin_s), 20), dropout=0.5)
+        run = max(round(RUN_S / bin_s), 20)
+        return replace(recipe, trajectory=run, dropout=0.5, pooled_noise=True)
     if kind == "refh":
         return Recipe(hidden, updates, 100, 1, 2, _rates(3e-3), 0.2, adam=True, draws=5)
     if kind == "trbm":
