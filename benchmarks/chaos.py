@@ -26,21 +26,26 @@ _PAUSE_S = 0.04
 
 
 class Sender:
-    """One stream: single frames, short chunks, missing channels and lost frames."""
+    """One stream: frames and chunks, whole or not, in either encoding, on HTTP or a socket."""
 
     def __init__(self, name: str, mean: Any, seed: int) -> None:
         self.name, self._mean, self._rng = name, mean, np.random.default_rng(seed)
+        self._binary, self._websocket = bool(seed & 1), bool(seed & 2)
         self.frames: list[Any] = []
         self.outputs: list[Any] = []
 
     def run(self, url: str, stop: threading.Event) -> None:
         rng = self._rng
-        with Client(url, retry_s=120) as client:
+        with Client(url, retry_s=120, binary=self._binary, websocket=self._websocket) as client:
             while not stop.is_set():
                 counts = rng.poisson(self._mean, (rng.choice([1, 1, 1, 7]), len(self._mean)))
                 lost = rng.random(counts.shape) < rng.choice([0, 0, 0, 0, 0.2, 1])
                 frames = np.ma.masked_array(counts, lost).tolist()
-                self.outputs += _rows(client.observe_many(self.name, frames, include=_FIELDS))
+                if len(frames) == 1:
+                    step = client.observe(self.name, frames[0], include=_FIELDS)
+                else:
+                    step = client.observe_many(self.name, frames, include=_FIELDS)
+                self.outputs += _rows(step)
                 self.frames += frames
                 time.sleep(rng.uniform(0, 2 * _PAUSE_S))
             if (seq := client.stream(self.name)["next_seq"]) != len(self.frames):
@@ -55,7 +60,8 @@ class Sender:
 
 
 def _rows(step: Any) -> list[bytes]:
-    return [row.tobytes() for row in np.column_stack([getattr(step, name) for name in _FIELDS])]
+    columns = (getattr(step, name).reshape(np.size(step.surprise), -1) for name in _FIELDS)
+    return [row.tobytes() for row in np.nan_to_num(np.hstack(list(columns)), nan=-1)]
 
 
 def disturbed(

@@ -88,10 +88,10 @@ class Daemon:
         self.line, self.port, self.url = list(line), port, f"http://127.0.0.1:{port}"
         self.log, self._folder, self._env = folder / f"{port}.log", folder, environment(**env)
 
-    def start(self) -> Self:
+    def start(self, **options: Any) -> Self:
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                self.line, stdout=log, stderr=log, cwd=self._folder, env=self._env
+                self.line, stdout=log, stderr=log, cwd=self._folder, env=self._env, **options
             )
         wait_until(self._answers)
         return self

@@ -16,6 +16,7 @@ import refh
 import training
 from benchmarks.accuracy import SCORED, Bench, client_of, command_of, stream
 from refh.command import run
+from service.observation import DEFAULT_FIELDS
 from training.comparison.trials import Split, with_fewer_labels
 from training.data import first_held_out
 from training.options import Options
@@ -75,7 +76,7 @@ class Reliability(Bench):
         for turn, case in np.ndindex(seconds.shape):
             state, began = model.core.initial_state(1), time.perf_counter()
             for counts in (whole, masked)[case]:
-                state = model.core.step(state, counts)
+                state = model.stepper.step(state, counts, DEFAULT_FIELDS).state
             seconds[turn, case] = time.perf_counter() - began
         ratio = np.median(seconds[:, 1] / seconds[:, 0])
         print(f"m1_reach: a step with a quarter of the channels null costs {ratio:.2f} whole ones")

@@ -41,19 +41,10 @@ class Reading(NamedTuple):
     def copy(self) -> "Reading":
         return Reading(*[None if array is None else array.copy() for array in self])
 
-    def resized(self, rows: int) -> "Reading":
-        """Room for so many rows of the same widths."""
-        return Reading(*[a if a is None else np.empty((rows, a.shape[1]), a.dtype) for a in self])
-
     def rows(self) -> list[bytes]:
         """Each state as little-endian float32."""
         states = np.ascontiguousarray(self.state, "<f4")
         return list(states.view(f"V{states[0].nbytes}").ravel().tolist())
-
-    def put(self, rows: slice, part: "Reading") -> None:
-        for whole, array in zip(self, part, strict=True):
-            if whole is not None:
-                whole[rows] = array
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,10 @@ class Family(ABC):
     whole: bool
     expects: str
 
+    def __reduce__(self) -> str:
+        """There is one of each, in every process."""
+        return self.name.upper()
+
     @abstractmethod
     def mean(self, natural: Array, cap: Array) -> Array:
         """E[y] from the natural parameter, which `cap` bounds from above."""

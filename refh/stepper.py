@@ -1,7 +1,7 @@
 """A model's step on the CPU, replayed from tapes at fixed batch sizes."""
 
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -10,8 +10,9 @@ from refh.arrays import Floats
 from refh.core import Core, Reading
 from refh.tape import Tape
 
-LARGEST_BLOCK = 64
-"""More rows at a time would not fit the processor's cache."""
+_LARGEST_BLOCK = 32
+_LEAST_SHARED = 8
+"""With fewer rows, one product for all of them is no faster than one for each."""
 
 
 class Stepper(threading.local):
@@ -30,22 +31,28 @@ class Stepper(threading.local):
         about twice as fast, and its states agree with those to float32 rounding.
         """
         if len(counts) == 1:
-            return self._block(1).step(states, counts, fields, True).copy()
-        result, first = None, 0
-        while (left := len(counts) - first) > 0:
-            rows = slice(first, first := first + min(1 << left.bit_length() - 1, LARGEST_BLOCK))
-            block = self._block(rows.stop - rows.start)
-            part = block.step(states[rows], counts[rows], fields, exact or left < 4)
-            result = result or part.resized(len(counts))
-            result.put(rows, part)
-        assert result
-        return result
+            block = self._block(1)
+            return block.read(block.step(states, counts).copy(), fields)
+        if not exact and len(counts) >= _LEAST_SHARED:
+            return self.read(self.core.step(states, counts), fields)
+        after = np.empty_like(states)
+        for rows, block in self._in_blocks(len(counts)):
+            after[rows] = block.step(states[rows], counts[rows])
+        return self.read(after, fields)
 
-    def read(self, state: Floats, fields: Collection[str]) -> Reading:
-        """For a (1, S) state, to the last bit what came with the step that made it."""
-        block = self._block(1)
-        block.after[...] = state
-        return block.read(fields).copy()
+    def read(self, states: Floats, fields: Collection[str]) -> Reading:
+        """It depends on each state alone, to the last bit."""
+        parts = [
+            block.read(states[rows], fields)[1:] for rows, block in self._in_blocks(len(states))
+        ]
+        columns = zip(*parts, strict=True)
+        return Reading(states, *(None if c[0] is None else np.concatenate(c) for c in columns))
+
+    def _in_blocks(self, rows: int) -> Iterator[tuple[slice, "_Block"]]:
+        first = 0
+        while first < rows:
+            size = min(1 << (rows - first).bit_length() - 1, _LARGEST_BLOCK)
+            yield slice(first, first := first + size), self._block(size)
 
     def _block(self, rows: int) -> "_Block":
         if (block := self._blocks.get(rows)) is None:
@@ -54,35 +61,37 @@ class Stepper(threading.local):
 
 
 class _Block:
-    """What it returns is overwritten by its next call."""
-
     def __init__(self, core: Core, rows: int) -> None:
-        self._core = core
-        self._state, self.after = core.initial_state(rows), core.initial_state(rows)
+        self._core, self._states = core, core.initial_state(rows)
         self._counts = np.zeros((rows, len(core.mean_counts)), dtype=np.float32)
         self._flat = self._counts.reshape(-1)
-        self._tapes: dict[tuple[bool, bool], Tape] = {}
 
-    def step(self, states: Floats, counts: Floats, fields: Collection[str], exact: bool) -> Reading:
-        self._state[...], self._counts[...] = states, counts
-        whole = bool(self._flat.dot(self._flat) >= 0)  # The quickest test for a NaN.
-        if (tape := self._tapes.get((whole, exact))) is None:
-            function = self._core.step_whole if whole else self._core.step_partial
-            tape = self._tapes[whole, exact] = Tape(function, (self._state, self._counts), exact)
-        self.after[...] = tape.replay()
-        return self.read(fields)
+    def step(self, states: Floats, counts: Floats) -> Floats:
+        """The next call overwrites the result."""
+        self._states[...], self._counts[...] = states, counts
+        whole = self._flat.dot(self._flat) >= 0  # The quickest test for a NaN.
+        return self._whole() if whole else self._partial()
 
-    def read(self, fields: Collection[str]) -> Reading:
-        targets = self._targets.replay() if "decoded" in fields else None
+    def read(self, states: Floats, fields: Collection[str]) -> Reading:
+        self._states[...] = states
+        targets = self._targets().copy() if "decoded" in fields else None
         filtered = self._filtered if "filtered" in fields else None
-        return Reading(self.after, targets, filtered and filtered.replay())
+        return Reading(states, targets, filtered().copy() if filtered else None)
 
     @cached_property
-    def _targets(self) -> Tape:
-        return Tape(self._core.targets, [self.after], by_row=True)
+    def _whole(self) -> Callable[[], Floats]:
+        return Tape(self._core.step_whole, [self._states, self._counts]).replay
 
     @cached_property
-    def _filtered(self) -> Tape | None:
-        if self._core.filtered(self.after) is None:
+    def _partial(self) -> Callable[[], Floats]:
+        return Tape(self._core.step_partial, [self._states, self._counts]).replay
+
+    @cached_property
+    def _targets(self) -> Callable[[], Floats]:
+        return Tape(self._core.targets, [self._states]).replay
+
+    @cached_property
+    def _filtered(self) -> Callable[[], Floats] | None:
+        if self._core.filtered(self._states) is None:
             return None
-        return Tape(self._core.filtered, [self.after], by_row=True)
+        return Tape(self._core.filtered, [self._states]).replay

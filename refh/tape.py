@@ -17,15 +17,12 @@ from refh.arrays import Floats
 class Tape:
     """`output` is `function(*inputs)`. Write to the inputs, then call `replay`.
 
-    BLAS rounds a row of a matrix product differently with the number of rows. With `by_row`, each
-    row is a product of its own, which is slower and does not depend on the rest of the batch.
+    BLAS rounds a row of a matrix product differently with the number of rows. Here each row is a
+    product of its own, so its bits do not depend on the rest of the batch.
     """
 
-    def __init__(
-        self, function: Callable[..., Any], inputs: Sequence[Floats], by_row: bool
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], inputs: Sequence[Floats]) -> None:
         self._calls: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
-        self._by_row = by_row
         self.output: Floats = _plain(function(*map(self._watch, inputs)))
 
     def replay(self) -> Floats:
@@ -46,6 +43,8 @@ class Tape:
         if options.pop("out", None):
             raise TypeError("a recorded function must not write in place")
         out = getattr(ufunc, method)(*inputs, **options)
+        if not np.ndim(out):
+            raise TypeError("a recorded function must not branch on its inputs, or make a scalar")
         if ufunc is np.matmul:
             self._product(inputs[0], inputs[1], out)
         elif method != "__call__" or options:
@@ -62,8 +61,8 @@ class Tape:
 
     def _product(self, rows: Floats, matrix: Floats, out: Floats) -> None:
         if matrix.ndim == 2 and out.size == out.shape[-1]:
-            self._do(np.dot, rows.squeeze(tuple(range(rows.ndim - 1))), matrix, out.reshape(-1))
-        elif matrix.ndim == 2 and self._by_row:
+            self._do(rows.squeeze(tuple(range(rows.ndim - 1))).dot, matrix, out.reshape(-1))
+        elif matrix.ndim == 2:
             self._do(np.matmul, rows[..., None, :], matrix, out[..., None, :])
         else:
             self._do(np.matmul, rows, matrix, out)
@@ -102,9 +101,6 @@ class _Watched(np.ndarray[Any, Any]):
 
     def reshape(self, *shape: Any) -> Any:  # type: ignore[override]
         return self.tape.reshaped(_plain(self), shape)
-
-    def __bool__(self) -> bool:
-        raise TypeError("a recorded function must not branch on its inputs")
 
 
 def _plain(value: Any) -> Any:

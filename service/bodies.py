@@ -1,7 +1,9 @@
 """Bodies as ASGI carries them. A large one stays in pieces, so that no copy holds up a frame."""
 
 import asyncio
+import time
 from collections.abc import Iterable
+from typing import Any
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -15,28 +17,46 @@ class Bodies:
 
     def __init__(self) -> None:
         self._held = 0
+        # A timer for each body would cost as much as parsing it, so one timer watches them all.
+        self._deadlines: dict[asyncio.Task[Any], float] = {}
+        self._timer: asyncio.TimerHandle | None = None
 
     async def read(self, length: bytes | str | None, receive: Receive) -> list[bytes]:
         """`length` is the Content-Length header."""
         self._check(int(length or 0), 0)
-        pieces, size, more = [], 0, True
+        task, pieces, size, more = asyncio.current_task(), [], 0, True
+        assert task
+        self._deadlines[task] = time.monotonic() + limits.BODY_S
+        if self._timer is None:
+            self._cancel_late()
         try:
-            async with asyncio.timeout(limits.BODY_S):
-                while more:
-                    message = await receive()
-                    if (piece := message.get("body")) is None:
-                        detail = "the connection closed before the body ended"
-                        raise Problem(400, "invalid_request", detail)
-                    self._check(size, len(piece))
-                    pieces.append(piece)
-                    size, self._held = size + len(piece), self._held + len(piece)
-                    more = message.get("more_body", False)
-        except TimeoutError:
+            while more:
+                message = await receive()
+                if (piece := message.get("body")) is None:
+                    detail = "the connection closed before the body ended"
+                    raise Problem(400, "invalid_request", detail)
+                self._check(size, len(piece))
+                pieces.append(piece)
+                size, self._held = size + len(piece), self._held + len(piece)
+                more = message.get("more_body", False)
+        except asyncio.CancelledError:
+            if task in self._deadlines or task.uncancel():
+                raise
             detail = f"the body took over {limits.BODY_S:g} s to arrive; send it again"
             raise Problem(408, "timeout", detail) from None
         finally:
+            self._deadlines.pop(task, None)
             self._held -= size
         return pieces
+
+    def _cancel_late(self) -> None:
+        now, self._timer = time.monotonic(), None
+        for task in [task for task, deadline in self._deadlines.items() if deadline <= now]:
+            del self._deadlines[task]
+            task.cancel()
+        if self._deadlines:
+            pause = min(self._deadlines.values()) - now
+            self._timer = asyncio.get_running_loop().call_later(pause + 0.01, self._cancel_late)
 
     def _check(self, size: int, more: int) -> None:
         if size + more > limits.BODY_BYTES:

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp
 from refh.errors import OptionError
 from service import limits
 from service.logs import log
+from service.transport import Http
 from service.upkeep import Upkeep
 
 KEEP_ALIVE_S = 600
@@ -68,6 +69,7 @@ class Server(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             lifespan="on",
+            http=Http,
             ws="websockets-sansio",
             ws_max_size=limits.BODY_BYTES,
             ws_per_message_deflate=False,

@@ -31,10 +31,7 @@ class Upkeep:
         }
         await self.store_fault()
         tasks = [asyncio.create_task(_repeat(job, period)) for job, period in jobs.items()]
-        # A full collection would walk every module and model, and hold up frames for 50 ms.
-        gc.collect()
-        gc.freeze()
-        gc.set_threshold(_YOUNG_OBJECTS)
+        _settle_memory()
         try:
             yield
         finally:
@@ -78,6 +75,15 @@ class Upkeep:
     async def _sweep(self) -> None:
         if not self._fault and (expired := await self._ledger.sweep()):
             log.info("Idle streams expired", extra={"streams": expired})
+
+
+def _settle_memory() -> None:
+    # A full collection would walk every module and model, and hold up frames meanwhile.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    # Once it has freed a block this large, glibc reuses smaller ones, and does not map each afresh.
+    bytes(2**24)
 
 
 async def _repeat(job: Callable[[], Awaitable[object]], period_s: float) -> None:

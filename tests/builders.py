@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from service.runners import NumpyRunner
 
 import refh
 import training
@@ -14,6 +13,7 @@ from service.catalog import Catalog
 from service.engine import Engine
 from service.ledger import Ledger
 from service.metrics import Metrics
+from service.runner import Runner
 from service.stores.memory import MemoryStore
 from training.harmonium.contrast import Parameters
 
@@ -110,4 +110,16 @@ def stack(steps):
 def engine_of(model, runner=None, store=None, **options):
     catalog = Catalog({"m": model})
     ledger = Ledger(store or MemoryStore(), catalog, **options)
-    return Engine(ledger, runner or NumpyRunner(lambda _: None), Metrics(catalog))
+    return Engine(ledger, runner or Runner(), Metrics(catalog))
+
+
+def message(frames, ids=(), kind="<f4", seq=-1, incarnation=b"", refuse=0, include=7, model=""):
+    """A binary request, as docs/formats.md defines it."""
+    missing = np.array([[value is None for value in frame] for frame in frames])
+    values = np.array([[7 if value is None else value for value in row] for row in frames], kind)
+    streams, text = len(ids) or 1, "\n".join([model, *ids]).encode()
+    head = b"rf" + bytes([1, values.itemsize // 2, include, int(missing.any()), 0, 0])
+    head += np.array([streams, len(frames) // streams, len(frames[0]), len(text)], "<u4").tobytes()
+    entry = seq.to_bytes(8, "little", signed=True) + incarnation.ljust(16, b"\0")
+    entry += bytes([refuse]) + bytes(7)
+    return head + entry * streams + values.tobytes() + missing.tobytes() * int(missing.any()) + text

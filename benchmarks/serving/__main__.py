@@ -8,7 +8,7 @@ from typer import Option
 
 import refh
 from benchmarks.models import noise, untrained
-from benchmarks.serving import contenders, report
+from benchmarks.serving import contenders, load, report
 from benchmarks.serving.contenders import FLOOR, PEERS, STORED
 from benchmarks.serving.measures import Measures
 from refh.command import run
@@ -22,6 +22,7 @@ def measure(checkpoint: Path, measures: Measures, parts: list[str], peers: list[
         # The peers poll while they are idle, so they start only when they are needed.
         if "latency" in parts:
             measures.latency(ours)
+            measures.latency(ours, load.library)
         if "bulk" in parts:
             measures.bulk(ours)
         if "beside" in parts:

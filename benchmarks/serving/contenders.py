@@ -1,6 +1,8 @@
 """Starting each contender, and the requests that it takes."""
 
 import json
+import os
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -46,9 +48,12 @@ class Contender:
     ours: bool
 
     def request(self, stream: object, counts: Any) -> bytes:
+        return load.post(*self.path_and_body(stream, counts))
+
+    def path_and_body(self, stream: object, counts: Any) -> tuple[str, bytes]:
         fields = {"counts": counts.tolist()} | ({} if self.ours else {"stream": str(stream)})
         path = f"/streams/{stream}/observe" if self.ours else peers.PATH
-        return load.post(path, json.dumps(fields, separators=(",", ":")).encode())
+        return path, json.dumps(fields, separators=(",", ":")).encode()
 
     def requests(self, frames: Any, streams: int) -> list[bytes]:
         return [self.request(n, frames[n]) for n in range(streams)]
@@ -119,7 +124,15 @@ def _answers(contender: Contender, counts: Any) -> bool:
     return False
 
 
-def _peer(name: str, folder: Path, checkpoint: Path, **env: str) -> Daemon:
+@contextmanager
+def _peer(name: str, folder: Path, checkpoint: Path, **env: str) -> Iterator[Daemon]:
+    """In a process group of its own, because LitServe's children outlive it."""
     port = free_port()
     line = command(peers.__name__, name, checkpoint, port)
-    return Daemon(line, port, folder, **{"PYTHONPATH": str(ROOT)} | env)
+    daemon = Daemon(line, port, folder, **{"PYTHONPATH": str(ROOT)} | env)
+    try:
+        yield daemon.start(process_group=0)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(daemon.process.pid, signal.SIGKILL)
+        daemon.process.wait()

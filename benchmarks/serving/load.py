@@ -7,10 +7,12 @@ import selectors
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, Self, TypeAlias
 
+import httpx
 import numpy as np
+from websockets.sync.client import connect
 
 TIMEOUT_S = 120
 
@@ -45,7 +47,7 @@ class Http:
             self._measure()
         if not self._end or len(self._reply) < self._end:
             return False
-        self.body, self._end = bytes(self._reply[self._start :]), 0
+        self.body, self._end = bytes(self._reply[self._start : self._end]), 0
         self._reply.clear()
         return True
 
@@ -59,8 +61,10 @@ class Http:
         if (end := self._reply.find(b"\r\n\r\n")) > 0:
             if not self._reply.startswith(b"HTTP/1.1 200"):
                 raise RuntimeError(self._reply[:500])
-            length = self._reply[:end].lower().partition(b"content-length: ")[2].split(b"\r")[0]
-            self._start, self._end = end + 4, end + 4 + int(length)
+            if length := self._reply[:end].lower().partition(b"content-length: ")[2]:
+                self._start, self._end = end + 4, end + 4 + int(length.split(b"\r")[0])
+            elif self._reply.endswith(b"\r\n0\r\n\r\n"):  # Ray Serve sends one chunk.
+                self._start, self._end = self._reply.index(b"\n", end + 4), len(self._reply) - 7
 
     def __enter__(self) -> Self:
         return self
@@ -89,12 +93,41 @@ class WebSocket(Http):
             self._start, self._end = 4, 4 + int.from_bytes(self._reply[2:4])
 
 
-def latency(connect: Callable[[], Http], seconds: float) -> tuple[float, float]:
+Exchange: TypeAlias = Callable[[], object]
+
+
+@contextmanager
+def bare(port: int, path: str, body: bytes) -> Iterator[Exchange]:
+    is_socket = path.endswith("/ws")
+    with WebSocket(port, path, body) if is_socket else Http(port, post(path, body)) as connection:
+        yield connection.exchange
+
+
+@contextmanager
+def library(port: int, path: str, body: bytes) -> Iterator[Exchange]:
+    """The same through httpx or websockets, whose own time counts on both sides of a ratio."""
+    if path.endswith("/ws"):
+        with connect(f"ws://127.0.0.1:{port}{path}", proxy=None, compression=None) as link:
+
+            def exchange() -> object:
+                link.send(body)
+                return link.recv(TIMEOUT_S)
+
+            yield exchange
+        return
+    url, headers = f"http://127.0.0.1:{port}{path}", {"content-type": "application/json"}
+    with httpx.Client(headers=headers, trust_env=False, verify=False) as http:
+        yield lambda: http.post(url, content=body).raise_for_status()
+
+
+def latency(
+    client: Callable[[], AbstractContextManager[Exchange]], seconds: float
+) -> tuple[float, float]:
     """The median and the p99 of one request after another."""
-    with connect() as connection:
+    with client() as exchange:
         stamps = [time.perf_counter()]
         while len(stamps) < 120 or stamps[-1] - stamps[0] < seconds:
-            connection.exchange()
+            exchange()
             stamps.append(time.perf_counter())
     middle, tail = np.percentile(np.diff(stamps[20:]), [50, 99])
     return float(middle), float(tail)

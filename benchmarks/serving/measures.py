@@ -3,7 +3,6 @@
 import json
 import multiprocessing
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import median
@@ -37,26 +36,27 @@ class Measures:
         )
 
     def _values(self, title: str, results: dict[str, list[float]], scale: float = 1) -> None:
-        self.values.setdefault(title, {}).update(
-            {name: median(values) * scale for name, values in results.items()}
-        )
+        for name, values in results.items():
+            self.values.setdefault(title, {}).setdefault(name, median(values) * scale)
 
-    def latency(self, contenders: dict[str, Contender]) -> None:
-        connect: dict[str, Callable[[], load.Http]] = {}
+    def latency(self, contenders: dict[str, Contender], client: Any = load.bare) -> None:
+        targets = {}
         for name, each in contenders.items():
-            connect[name] = partial(load.Http, each.port, each.request("one", self.frames[0]))
+            targets[name] = each.port, *each.path_and_body("one", self.frames[0])
             if each.ours:
-                connect[f"{name}, binary WebSocket"] = partial(
-                    load.WebSocket, each.port, "/streams/one/ws", packed(self.frames, [])
-                )
-        calls = {name: partial(load.latency, c, self.seconds / 2) for name, c in connect.items()}
-        results = in_turns(calls, 3 * self.rounds if STORED in contenders else self.rounds)
-        for column, title in enumerate(("Median latency", "p99 latency")):
+                socket = each.port, "/streams/one/ws", packed(self.frames, [])
+                targets[f"{name}, binary WebSocket"] = socket
+        calls = {
+            name: partial(load.latency, partial(client, *target), self.seconds / 3)
+            for name, target in targets.items()
+        }
+        results = in_turns(calls, 3 * self.rounds)
+        for column, measure in enumerate(("Median", "p99")):
+            title = f"{measure} latency, {client.__name__} client"
             times = {name: [pair[column] for pair in pairs] for name, pairs in results.items()}
-            floor = times.pop(FLOOR) if STORED not in contenders else times[FLOOR]
             self._values(f"{title}, µs", times, 1e6)
-            times.pop(FLOOR, None)
-            self._ratios(f"{title} over the empty route's", times, floor)
+            floor = times.pop(FLOOR)
+            self._ratios(f"{title}, over the empty route's", times, floor)
 
     def throughput(self, contenders: dict[str, Contender]) -> None:
         calls = {

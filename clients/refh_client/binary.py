@@ -76,7 +76,11 @@ def pack(
     rows, channels = counts.values.shape
     text, bits = "\n".join(names).encode(), sum(1 << FIELDS.index(name) for name in set(include))
     sizes = len(askings), rows // len(askings), channels, len(text)
-    head = _REQUEST.pack(b"rf", 1, 2, bits, bool(counts.missing.any()), *sizes)
+    with np.errstate(invalid="ignore"):
+        short = counts.values.astype("<u2")
+    if whole := bool((short == counts.values).all()):
+        counts = Counts(short, counts.missing)
+    head = _REQUEST.pack(b"rf", 1, 1 if whole else 2, bits, bool(counts.missing.any()), *sizes)
     entries = (_ASKING.pack(a.seq, (a.incarnation or "").encode(), a.refuse_gap) for a in askings)
     return b"".join([head, *entries, counts.to_bytes(), text])
 

@@ -20,7 +20,9 @@ _BUSY_S = 0.1
 
 _PROBE_BYTES = 2**14
 
+# A usual record fits one page of this size, so a frame writes one page.
 _SCHEMA = f"""
+PRAGMA page_size = 8192;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS streams (
     id TEXT PRIMARY KEY NOT NULL, version TEXT NOT NULL, live INTEGER NOT NULL, record BLOB NOT NULL

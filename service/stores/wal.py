@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 EVERY_S = 1.0
-LONGEST_LOG = 16_384
+LONGEST_LOG = 8192
 """Pages. The log starts again only if no write arrives during a checkpoint."""
 
 _SHORT_REST = 256

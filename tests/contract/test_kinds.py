@@ -61,13 +61,38 @@ def test_a_torch_batch_equals_separate_numpy_streams(trained, recording, kind):
     core = model.core.map(torch.tensor)
     state, rows = core.initial_state(3), []
     for counts in torch.tensor(streams).unbind(1):
-        state, outputs = core.advance(state, counts, FIELDS)
-        rows.append(outputs)
+        expected, state = core.parts(state).prediction, core.step(state, counts)
+        rows.append(core.report(expected, counts, core.read(state), FIELDS))
     assert state.dtype == torch.float32
     for index, counts in enumerate(streams):
         ours = [{k: v if v is None else v[index].numpy() for k, v in row.items()} for row in rows]
         wanted = model.filter(np.ma.masked_invalid(counts))
         assert_same(stack([refh.Step(**row) for row in ours]), wanted, 1e-4)
+
+
+@pytest.mark.parametrize("streams", [1, 3, 45])
+def test_a_replayed_batch_equals_the_plain_step_and_each_row_alone(
+    trained, recording, kind, streams
+):
+    model = trained(kind)
+    core, stepper, states = model.core, model.stepper, model.core.initial_state(streams)
+    frames = recording.frames()[: 6 * streams].reshape(6, streams, -1)
+    frames[2, 0] = frames[3, -1, :4] = frames[5, 0, 7] = np.nan
+    for counts in frames:
+        wanted, together = (
+            core.read(core.step(states, counts)),
+            stepper.step(states, counts, FIELDS),
+        )
+        alone = [stepper.step(states[[n]], counts[[n]], FIELDS) for n in range(streams)]
+        quick = stepper.step(states, counts, FIELDS, exact=False)
+        again = [stepper.read(quick.state[[n]], FIELDS) for n in range(streams)]
+        for part, plain in enumerate(wanted):
+            assert (plain is None) == (together[part] is None)
+            if plain is not None:
+                np.testing.assert_allclose(together[part], plain, atol=1e-4 * abs(plain).max())
+                np.testing.assert_array_equal(together[part], [row[part][0] for row in alone])
+                np.testing.assert_array_equal(quick[part], [row[part][0] for row in again])
+        states = together.state
 
 
 def test_it_survives_its_checkpoint(trained, recording, kind, tmp_path):
@@ -229,7 +254,9 @@ def test_angles_and_categories(kind):
     assert table.max(0).mean() == pytest.approx(scores["categories"]["side"]["accuracy"], abs=0.1)
     core = model.core.map(torch.tensor)
     first = torch.tensor(recording.frames(slice(1200, 1201)))
-    outputs = core.advance(core.initial_state(1), first, ["decoded", "probabilities"])[1]
+    outputs = core.report(
+        None, first, core.read(core.step(core.initial_state(1), first)), ["decoded"]
+    )
     np.testing.assert_allclose(outputs["decoded"][0], steps.decoded[0], atol=0.01)
     np.testing.assert_allclose(outputs["probabilities"][0], table[:, 0], atol=1e-4)
 

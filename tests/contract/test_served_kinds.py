@@ -88,6 +88,24 @@ def test_concurrent_streams_do_not_affect_each_other(served, trained, recording,
     asyncio.run(everything())
 
 
+@pytest.mark.parametrize("binary", [False, True])
+def test_one_request_for_streams_of_every_kind(served, trained, recording, stream, binary):
+    kinds = {f"{stream}-{n}": kind for n, kind in enumerate([*ALL_KINDS, *["refh"] * 12])}
+    frames = {name: recording.counts[9 * n :][:6].tolist() for n, name in enumerate(kinds)}
+    frames[f"{stream}-0"][3][1] = None
+    with Client(served[0], binary=binary) as client:
+        for name, kind in kinds.items():
+            client.open(name, model=kind)
+        rounds = [
+            client.observe_each({name: own[t] for name, own in frames.items()}, include=FIELDS)
+            for t in range(6)
+        ]
+    for name, kind in kinds.items():
+        assert_same(
+            stack([each[name] for each in rounds]), trained(kind).filter(frames[name]), 1e-4
+        )
+
+
 def test_a_new_stream_must_name_one_of_several_models(served, recording, stream):
     with Client(served[0]) as client:
         assert {model["name"] for model in client.models()} == set(ALL_KINDS)

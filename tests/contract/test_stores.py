@@ -15,9 +15,10 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from benchmarks.processes import free_port, redis_server, wait_until
 from service import snapshots
+from service.observation import Observation
 from service.problems import Problem
 from service.record import LastRequest, Record
-from service.schemas import ObserveRequest, OpenRequest, Snapshot
+from service.schemas import OpenRequest, Snapshot
 from service.stores import open_store
 from tests.builders import CHANNELS, engine_of
 
@@ -64,16 +65,32 @@ def run(scenario, store):
     asyncio.run(closing())
 
 
+async def swap(store, *change):
+    return (await store.swap_all([change]))[0]
+
+
+def test_writes_made_together_are_judged_singly(new_store):
+    async def scenario(store):
+        second, names = replace(FIRST, next_seq=1), [f"s{n}" for n in range(40)]
+        assert all(await store.swap_all([(name, None, FIRST) for name in names[::2]]))
+        written = await store.swap_all([(name, FIRST, second) for name in names])
+        assert written == [True, False] * 20
+        assert [await store.get(name) for name in names] == [second, None] * 20
+        assert not await swap(store, "s0", replace(second, written=2.5), FIRST)
+
+    run(scenario, new_store())
+
+
 def test_a_write_is_a_compare_and_swap(new_store):
     async def scenario(store):
-        last = LastRequest(0, "digest", 2, b"older")
-        second = replace(FIRST, next_seq=1, channel_ids=("b", "ä"), last=last)
-        assert not await store.swap("s", FIRST, second)
-        assert await store.swap("s", None, FIRST)
-        assert not await store.swap("s", None, second)
-        assert not await store.swap("s", replace(FIRST, incarnation="b2"), second)
-        assert await store.swap("s", FIRST, second)
-        assert not await store.swap("s", FIRST, replace(second, state=b"late"))
+        last = LastRequest(0, 2, b"new", b"old", bytes(range(16)), b"older")
+        second = replace(FIRST, next_seq=1, channel_ids=("b", "ä"), lost=2, last=last)
+        assert not await swap(store, "s", FIRST, second)
+        assert await swap(store, "s", None, FIRST)
+        assert not await swap(store, "s", None, second)
+        assert not await swap(store, "s", replace(FIRST, incarnation="b2"), second)
+        assert await swap(store, "s", FIRST, second)
+        assert not await swap(store, "s", FIRST, replace(second, state=b"late"))
         assert await store.get("s") == second
         assert [await store.delete("s"), await store.delete("s")] == [True, False]
         assert await store.get("s") is None
@@ -83,9 +100,9 @@ def test_a_write_is_a_compare_and_swap(new_store):
 
 def test_of_many_writers_one_wins(new_store):
     async def scenario(store):
-        await store.swap("s", None, FIRST)
+        await swap(store, "s", None, FIRST)
         records = [replace(FIRST, next_seq=1, state=bytes([n])) for n in range(100)]
-        won = await asyncio.gather(*(store.swap("s", FIRST, record) for record in records))
+        won = await asyncio.gather(*(swap(store, "s", FIRST, record) for record in records))
         assert sum(won) == 1
         assert await store.get("s") == records[won.index(True)]
 
@@ -99,8 +116,8 @@ def test_pages_hold_the_live_streams_in_order(new_store):
 
     async def scenario(store):
         for name in [*reversed(names), "idle"]:
-            await store.swap(name, None, FIRST)
-        assert await store.swap("idle", FIRST, FIRST.expired())
+            await swap(store, name, None, FIRST)
+        assert await swap(store, "idle", FIRST, FIRST.expired())
         assert await store.count() == len(names)
         assert await store.page("", 99) == [(name, FIRST) for name in names]
         assert await store.page(names[2], 2) == [(name, FIRST) for name in names[3:5]]
@@ -127,6 +144,11 @@ FRAMES = st.lists(st.sampled_from([None, 0, 1, 4]), min_size=1, max_size=3).map(
 )
 
 
+def asking(stream, frames, **options):
+    single = len(frames) == 1 and frames[0] is not None
+    return Observation(stream, frames[0] if single else frames, single, **options)
+
+
 def test_random_operations_agree_with_a_simple_reference(new_store, model):
     class Machine(RuleBasedStateMachine):
         """The reference keeps each stream's whole history, and filters it again for every reply."""
@@ -136,14 +158,15 @@ def test_random_operations_agree_with_a_simple_reference(new_store, model):
             self.loop, self.store, self.now = asyncio.Runner(), new_store(), 0
             options = {"store": self.store, "idle_s": IDLE_S, "clock": lambda: self.now}
             self.replicas = [engine_of(model, **options) for _ in range(2)]
-            self.streams, self.saved = {}, None
+            self.streams, self.saved, self.turns = {}, None, count()
 
         def teardown(self):
             self.loop.run(self.store.close())
             self.loop.close()
 
         def call(self, name, *arguments):
-            self.replicas.reverse()
+            if (turn := next(self.turns)) % 3 == 0 or turn % 5 == 0:  # Caches get warm, and stale.
+                self.replicas.reverse()
             try:
                 return self.loop.run(getattr(self.replicas[0], name)(*arguments))
             except Problem as problem:
@@ -167,8 +190,8 @@ def test_random_operations_agree_with_a_simple_reference(new_store, model):
         def observe(self, stream, frames, jump, refuse):
             own = self.streams.get(stream, {"history": [], "last": None})
             seq = None if jump is None else max(len(own["history"]) + jump, 0)
-            request = ObserveRequest(frames=frames, seq=seq, on_gap="refuse" if refuse else "fill")
-            result, refusal = self.call("observe", stream, request), self.refusal(stream)
+            request = asking(stream, frames, seq=seq, refuse_gap=refuse)
+            result, refusal = self.call("observe", request), self.refusal(stream)
             missed = 0 if seq is None else seq - len(own["history"])
             if refusal == 410 or (refusal and seq):
                 assert result == refusal
@@ -177,22 +200,22 @@ def test_random_operations_agree_with_a_simple_reference(new_store, model):
             elif missed < 0 or (missed and refuse):
                 assert result == 409
             else:
-                self.begin(stream, result.record, own["history"] + [None] * missed + frames)
-                self.streams[stream]["last"] = result.seq, frames
+                self.begin(stream, result.records[0], own["history"] + [None] * missed + frames)
+                self.streams[stream]["last"] = result.records[0].last.seq, frames
                 self.check(result, self.streams[stream]["history"], frames)
-                assert result.missed == missed
+                assert result.records[0].last.missed == missed
 
         def check(self, result, history, frames):
-            assert result.seq == len(history) - len(frames)
-            wanted = model.filter(history).decoded[result.seq :]
-            np.testing.assert_array_equal([row["decoded"] for row in result.outputs], wanted)
+            assert result.records[0].last.seq == len(history) - len(frames)
+            wanted = model.filter(history).decoded[result.records[0].last.seq :]
+            np.testing.assert_array_equal(result.outputs["decoded"], wanted)
 
         @rule(stream=IDS, stale=st.booleans())
         def repeat(self, stream, stale):
             if not self.refusal(stream) and (own := self.streams[stream])["last"]:
                 (seq, frames), incarnation = own["last"], "old" if stale else own["incarnation"]
-                request = ObserveRequest(frames=frames, seq=seq, incarnation=incarnation)
-                result = self.call("observe", stream, request)
+                request = asking(stream, frames, seq=seq, incarnation=incarnation)
+                result = self.call("observe", request)
                 if stale:
                     assert result == 409
                 else:

@@ -7,6 +7,8 @@ import subprocess
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from benchmarks.processes import service
 from refh import OptionError
@@ -47,6 +49,24 @@ def test_the_key_guards_every_route_but_two(http):
     assert http.get("/streams/s", headers=BEARER).status_code == 404
     assert http.get("/models", headers={"x-api-key": KEY}).is_success
     assert http.get("/docs", auth=("anyone", KEY)).is_success
+
+
+def test_a_socket_is_guarded_like_any_route(guarded):
+    address = f"ws://127.0.0.1:{guarded.port}/streams/s/ws"
+    attempts = {
+        (401, "unauthorized"): (address, {}),
+        (403, "forbidden_origin"): (address, BEARER | {"origin": "https://other.example"}),
+        (404, "not_found"): (address[:-3], BEARER),
+        (422, "invalid_stream_id"): (address.replace("/s/", "/%0A/"), BEARER),
+    }
+    for wanted, (where, headers) in attempts.items():
+        with pytest.raises(InvalidStatus) as error, connect(where, additional_headers=headers):
+            pass
+        response = error.value.response
+        assert (response.status_code, json.loads(response.body)["code"]) == wanted
+    client = Client(guarded.url, api_key=KEY, websocket=True)
+    with client, pytest.raises(ServiceError, match="invalid_frame"):
+        client.observe("s", [1])
 
 
 def test_the_client_sends_the_key(guarded, monkeypatch):
@@ -122,7 +142,7 @@ def test_tls(files, tmp_path, needs):
     subprocess.run([*make, "-out", certificate, "-keyout", key], check=True, capture_output=True)
     assert_mistake(run("service", checkpoint, "--tls-cert", certificate), "--tls-key")
     with serving(checkpoint, "--tls-cert", certificate, "--tls-key", key) as url:
-        with Client(url, ca_file=str(certificate)) as client:
+        with Client(url, ca_file=str(certificate), websocket=True) as client:
             assert url.startswith("https://")
             assert client.observe("s", [1] * CHANNELS).seq == 0
         with Client(url) as client, pytest.raises(ClientError, match="not trusted"):
@@ -132,6 +152,7 @@ def test_tls(files, tmp_path, needs):
 def test_the_log_and_the_metrics(http, guarded, stream):
     http.headers.update(BEARER)
     observe = f"/streams/{stream}/observe"
+    http.post(observe, json={"counts": [54321] * CHANNELS})
     http.post(observe, json={"counts": [54321] * CHANNELS})
     http.post(observe, json={"counts": [-54321] * CHANNELS})
     http.post(observe, json={"frames": [None] + [[9] * CHANNELS] * 600, "seq": 3, "include": []})
@@ -143,11 +164,11 @@ def test_the_log_and_the_metrics(http, guarded, stream):
         for sample in family.samples
     }
     assert samples["refh_frames_total", "refh"] == 604
-    assert samples["refh_missed_frames_total", "refh"] == 3
+    assert samples["refh_missed_frames_total", "refh"] == 2
     assert samples["refh_drifting_streams", "refh"] == samples["refh_streams",] == 1
     assert samples["refh_requests_total", "/streams/{id}/observe", "422"] == 1
     assert samples["refh_request_seconds_count", "/streams/{id}/observe"] >= 3
-    assert samples["refh_batch_size_count",] == 604
+    assert samples["refh_batch_size_count",] == 1
     assert stream not in text
 
     log = guarded.log.read_text()

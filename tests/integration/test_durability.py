@@ -23,7 +23,6 @@ from benchmarks.processes import (
     Daemon,
     composed,
     free_port,
-    nginx,
     program,
     redis_server,
     scaled,
@@ -76,7 +75,13 @@ def assert_outage(daemon, model, counts, begin, end):
         np.testing.assert_array_equal(step.decoded, model.filter(counts[:6]).decoded[-1])
         assert (step.seq, http.get("/readyz").status_code) == (5, 200)
         assert [entry["stream"] for entry in client.streams()["streams"]] == ["s"]
+        begin()
+        (timer := threading.Timer(0.3, end)).start()
+        steps = client.observe_each({"s": counts[6], "t": counts[0]})
+        timer.join()
+        assert [step.seq for step in steps.values()] == [6, 0]
         client.delete("s")
+        client.delete("t")
 
 
 def test_a_full_disk_and_a_locked_file(checkpoint, model, recording, tmp_path):
@@ -139,28 +144,6 @@ def test_replicas_over_redis(checkpoint, model, recording, tmp_path, needs):
     store = ("--store", f"redis://127.0.0.1:{restored.port}")
     with restored, service(tmp_path, checkpoint, *store) as daemon, Client(daemon.url) as client:
         np.testing.assert_array_equal(client.observe("raced", counts[0]).decoded, wanted)
-
-
-def test_nginx_passes_a_websocket_upgrade(tmp_path, needs):
-    needs("nginx")
-    with socket.create_server(("127.0.0.1", 0)) as upstream:
-        port, heads = upstream.getsockname()[1], []
-
-        def answer():
-            for reply in (
-                b"204 No Content\r\nConnection: close",
-                b"101 Switching\r\nUpgrade: websocket",
-            ):
-                with upstream.accept()[0] as connection:
-                    heads.append(connection.recv(4096).lower())
-                    connection.sendall(b"HTTP/1.1 " + reply + b"\r\n\r\n")
-
-        threading.Thread(target=answer, daemon=True).start()
-        with nginx(tmp_path, [port, port]) as proxy, http_of(proxy) as http:
-            upgrade = {"connection": "Upgrade", "upgrade": "websocket"}
-            with http.stream("GET", "/streams/a/ws", headers=upgrade) as response:
-                assert response.status_code == 101
-    assert b"upgrade: websocket\r\nconnection: upgrade" in heads[1]
 
 
 def test_checkpoints_change_under_open_streams(model, recording, tmp_path):
