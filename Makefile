@@ -2,7 +2,7 @@
 PYTHON ?= python3
 RUN ?= .venv/bin/python
 DATA ?= sim:oscillator
-export DATA
+export DATA PLAY
 
 # The pinned torch may not be the one that your GPU needs: make demo CONSTRAINTS=
 CONSTRAINTS ?= -c constraints.txt
@@ -15,6 +15,7 @@ endif
 .PHONY: demo test lint accuracy bench chaos gpu paper
 
 # Reading options go in READ: make demo DATA=day0.mat READ='--behavior force'
+# With PLAY=1 it then keeps a stream playing on the dashboard, until Ctrl-C.
 demo: $(BASE)
 	$(RUN) scripts/demo.py "$$DATA" $(READ)
 
@@ -58,7 +59,8 @@ paper: gpu
 	touch $@
 
 .venv/dev.stamp: .venv/base.stamp
-	.venv/bin/python -m pip install -q $(CONSTRAINTS) -e '.[dev,ray]'
+	.venv/bin/python -m pip install -q $(CONSTRAINTS) -e '.[dev,lsl,ray]'
+	.venv/bin/python -m pip install -q $(CONSTRAINTS) --no-deps falcon-challenge  # Only its interface.
 	touch $@
 
 .venv/bench.stamp: .venv/base.stamp

@@ -185,6 +185,7 @@ def ray_cluster(**extra: str) -> Iterator[dict[str, str]]:
         options += " --num-gpus=0 --include-dashboard=false --disable-usage-stats"
         options += " --object-store-memory=100000000 --min-worker-port=0 --max-worker-port=0"
         line = [str(Path(sys.executable).with_name("ray")), "start", *options.split()]
+        line.append(f"--temp-dir={folder}")
         log, own = home / "log", environment(PYTHONUNBUFFERED="1", **env)
         with log.open("w") as output, subprocess.Popen(line, stdout=output, env=own) as head:
             try:

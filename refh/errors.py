@@ -1,6 +1,11 @@
 """The errors that a user can cause. Each message names the cause and the fix."""
 
 
+def flag(keyword: str) -> str:
+    """Messages name an option as the commands spell it."""
+    return "--" + keyword.replace("_", "-")
+
+
 class RefhError(Exception):
     """The base of every error that this project raises on purpose."""
 

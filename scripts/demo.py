@@ -1,6 +1,7 @@
 """`make demo`: train, serve, replay and generate, with the commands that a user would type."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -39,16 +40,26 @@ def main(data: str, *reading: str) -> None:
     checkpoint = FOLDER / f"{Path(data.removeprefix('sim:')).stem}.safetensors"
     run("training.fit", data, *reading, "--out", checkpoint)
     serve = announce("service", checkpoint, "--store", "memory", "--port", 0, "--json")
-    with subprocess.Popen(serve, stdout=subprocess.PIPE) as service:
+    # It drains for a moment, so that after Ctrl-C the replay can delete its stream.
+    with subprocess.Popen(
+        serve, stdout=subprocess.PIPE, env=os.environ | {"REFH_DRAIN_S": "1"}
+    ) as service:
         try:
             assert service.stdout
             url = json.loads(service.stdout.readline())["url"]
+            print(f"The dashboard is at {url}", flush=True)
             run("refh_client.replay", data, *reading, "--url", url, "--seconds", 250)
             with Client(url) as client:
                 show_sample(client)
+            if os.environ.get("PLAY", "") not in ("", "0"):
+                run("refh_client.replay", data, *reading, "--url", url, "--realtime", "--loop")
+            else:
+                print("\nTo keep a stream playing on the dashboard, add PLAY=1.")
+        except KeyboardInterrupt:
+            pass
         finally:
             service.terminate()
-    print(f"\nTo serve it again: .venv/bin/python -m service {shlex.quote(str(checkpoint))}")
+    print(f"To serve it again: .venv/bin/python -m service {shlex.quote(str(checkpoint))}")
 
 
 if __name__ == "__main__":

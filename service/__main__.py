@@ -103,7 +103,7 @@ def serve(
             _warn_of_exposure(api_key, encrypted=tls_cert is not None)
         url = f"http{'s' * bool(tls_cert)}://{f'[{host}]' if ':' in host else host}:{port}"
         facts = {"models": list(catalog.models), "device": where, "store": ledger.store.name}
-        log.info(f"Serving at {url} (try {url}/docs)", extra=facts)
+        log.info(f"Serving at {url} (the dashboard; the API is at /docs)", extra=facts)
         if as_json:
             print_json({"url": url, **facts})
         server.run([listener])

@@ -9,6 +9,7 @@ from service.access import Access
 from service.bodies import Bodies
 from service.engine import Engine
 from service.gate import Gate
+from service.routes.dashboard import add_dashboard
 from service.routes.documentation import PROBLEMS
 from service.routes.frames import FrameRoutes, add_frame_routes
 from service.routes.refusals import install_handlers
@@ -39,6 +40,7 @@ def create_app(engine: Engine, upkeep: Upkeep, access: Access) -> ASGIApp:
     add_stream_routes(app.router, engine, bodies)
     add_rollout_routes(app.router, engine)
     add_status_routes(app.router, engine, upkeep)
+    add_dashboard(app, engine.ledger)
     if access.origins:
         app.add_middleware(CORSMiddleware, access.origins, allow_methods=["*"], allow_headers=["*"])
     return Gate(app, frames, access, engine.metrics)

@@ -12,7 +12,11 @@ from service.record import StoreError
 
 MEDIA_TYPE = "application/problem+json"
 _HEADERS = {
-    401: [(b"www-authenticate", b'Basic realm="refh: the password is the API key", Bearer')],
+    # Apart, because Chromium would not ask for a password if they shared a header.
+    401: [
+        (b"www-authenticate", b'Basic realm="refh: the password is the API key"'),
+        (b"www-authenticate", b"Bearer"),
+    ],
     429: [(b"retry-after", b"1")],
     503: [(b"retry-after", b"1")],
 }

@@ -1,4 +1,5 @@
 import os
+import subprocess
 import uuid
 from functools import cache
 from pathlib import Path
@@ -8,7 +9,7 @@ import torch
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from benchmarks.processes import program
+from benchmarks.processes import ROOT, program
 from tests.builders import ALL_KINDS, quick_fit, reaching
 from tests.processes import serving
 
@@ -88,3 +89,13 @@ def needs():
                 pytest.skip(f"{name} is not installed")
 
     return check
+
+
+@pytest.fixture(scope="session")
+def octave(needs):
+    """`octave(script)` is the command that runs it, with the MATLAB client on its path."""
+    needs("octave-cli")
+    line = ["octave-cli", "--norc", "-q", "--path", str(ROOT / "clients/matlab"), "--eval"]
+    if subprocess.run([*line, "javaObject('java.lang.Object');"], check=False).returncode:
+        pytest.skip("Octave has no Java")
+    return lambda script: [*line, script]

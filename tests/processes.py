@@ -5,7 +5,7 @@ import subprocess
 
 from benchmarks.processes import command, environment, serving
 
-__all__ = ["assert_mistake", "command", "environment", "problem", "run", "run_json", "serving"]
+__all__ = ["command", "environment", "serving"]
 
 
 def run(module, *arguments, **env):

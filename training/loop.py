@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from refh.errors import OptionError
+from refh.errors import DivergenceError, OptionError
 from refh.files import write_atomically
 from refh.models import Dynamics
 from training.progress import Reporter
@@ -91,6 +91,13 @@ def train(learner: Learner, reporter: Reporter, file: ResumeFile | None, resume:
         if file and latest:
             file.save(*latest)
         raise
+
+
+def divergence(update: int) -> DivergenceError:
+    return DivergenceError(
+        f"training diverged by update {update}, and nothing was saved; "
+        "try a lower learning rate, such as --rate-scale 0.3"
+    )
 
 
 def copy_of(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from refh.errors import OptionError
+from refh.errors import OptionError, flag
 from refh.families import FAMILIES
 from refh.models import KINDS
 
@@ -52,7 +52,7 @@ class Options:
             raise OptionError(f"--recipe paper is for {', '.join(HARMONIUMS)}; leave it out")
         for name, kinds in _ONLY_FOR.items():
             if getattr(self, name) is not None and self.model not in kinds:
-                raise OptionError(f"{_flag(name)} does not apply to {self.model}; leave it out")
+                raise OptionError(f"{flag(name)} does not apply to {self.model}; leave it out")
         most = MAX_LATENT if self.model == "kalman-em" else MAX_HIDDEN
         _check_whole("hidden", self.hidden, 1, most)
         _check_whole("seed", self.seed, 0, 2**32 - 1)
@@ -60,7 +60,7 @@ class Options:
         _check_whole("layers", self.layers, 1, MAX_LAYERS)
         for name in ("holdout", "dropout"):
             if (value := getattr(self, name)) is not None and not 0 <= value < 1:
-                raise OptionError(f"{_flag(name)} is {value}; expected at least 0 and less than 1")
+                raise OptionError(f"{flag(name)} is {value}; expected at least 0 and less than 1")
         if self.rate_scale is not None and not 0 < self.rate_scale < math.inf:
             raise OptionError(f"--rate-scale is {self.rate_scale}; expected a positive number")
 
@@ -70,15 +70,11 @@ def applicable(kind: str, **choices: int | None) -> dict[str, Any]:
     return {name: value for name, value in choices.items() if kind in _ONLY_FOR[name]}
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
-        raise OptionError(f"{_flag(name)} is {value!r}; choose one of {', '.join(choices)}")
+        raise OptionError(f"{flag(name)} is {value!r}; choose one of {', '.join(choices)}")
 
 
 def _check_whole(name: str, value: int | None, least: int, most: int) -> None:
     if value is not None and not (isinstance(value, int) and least <= value <= most):
-        raise OptionError(f"{_flag(name)} is {value!r}; expected a whole number, {least} to {most}")
+        raise OptionError(f"{flag(name)} is {value!r}; expected a whole number, {least} to {most}")

@@ -1,24 +1,21 @@
 """`refh-replay`: stream a recording to a service, and report the scores and the latency."""
 
 import argparse
-import json
 import math
-import sys
 import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
+from refh_client import command
 from refh_client.client import Client
-from refh_client.connection import DEFAULT_URL
 from refh_client.errors import ClientError
 from refh_client.playback import Playback, read_playback
 from refh_client.results import Json
-
-_FLOOR = 1e-5
+from refh_client.scores import score
 
 
 @dataclass
@@ -47,7 +44,13 @@ def replay(client: Client, playback: Playback, options: argparse.Namespace) -> J
     model, log = client.model(opened["model"]), _Log()
     try:
         with suppress(KeyboardInterrupt):
+            if options.realtime:
+                length = f"{(frames - begin) * playback.bin_s:.0f} s"
+                command.note(f"Playing {length}; Ctrl-C stops. {command.watch_at(options, stream)}")
             _send(client, stream, playback, range(begin, frames), options, log)
+            while options.loop:  # Only the first pass is scored.
+                client.reset(stream)
+                _send(client, stream, playback, range(begin, frames), options, _Log())
     finally:
         if not options.stream:
             with suppress(ClientError):
@@ -61,7 +64,7 @@ def replay(client: Client, playback: Playback, options: argparse.Namespace) -> J
     return {
         "model": model["name"],
         "frames": len(decoded),
-        "scores": _score(playback, model, decoded, prediction, begin, first),
+        "scores": score(playback, model, decoded, prediction, begin, first),
         "latency_ms": dict(zip(("median", "p99", "max"), milliseconds.tolist(), strict=True)),
         "late_requests": log.late if options.realtime else None,
     }
@@ -98,37 +101,6 @@ def _send(
         t, seq = end, seq + end - t
 
 
-def _score(
-    playback: Playback, model: Json, decoded: Any, prediction: Any, begin: int, first: int
-) -> Json:
-    """The scores of `training.evaluate`, which a client that installs alone cannot import."""
-    scored = np.arange(first, begin + len(decoded))
-    r2: dict[str, float | None] = {}
-    for output, name in enumerate(model["output_names"]):
-        if name in playback.behavior and model["output_types"][output] == "value":
-            truth = playback.behavior[name][scored]
-            error = (truth - decoded[scored - begin, output])[np.isfinite(truth)]
-            varies = len(error) and np.nanmax(truth) > np.nanmin(truth)
-            r2[name] = float(1 - np.mean(error**2) / np.nanvar(truth)) if varies else None
-    known = [value for value in r2.values() if value is not None]
-
-    predicted = scored[~playback.starts[scored] & (scored > begin)]
-    counts = np.ma.filled(playback.counts[predicted].astype(np.float64), np.nan)
-    expected = prediction[predicted - begin - 1].astype(np.float64)
-    means = dict(zip(model["channel_ids"], model["mean_counts"], strict=True))
-    mean = np.array([means[name] for name in playback.channel_ids])
-    gain = counts * np.log(np.maximum(expected, _FLOOR) / mean) - (expected - mean)
-    spikes = np.nansum(counts) if model["family"] == "poisson" else 0
-    errors = (counts - expected)[~np.isnan(counts)]
-    return {
-        "frames": len(scored),
-        "r2": r2,
-        "mean_r2": float(np.mean(known)) if known else None,
-        "bits_per_spike": float(np.nansum(gain) / spikes / math.log(2)) if spikes else None,
-        "next_frame_mse": float(np.mean(errors**2)) if errors.size else None,
-    }
-
-
 def _summary(result: Json, chunk: int) -> list[str]:
     scores, latency = result["scores"], result["latency_ms"]
     rows = {f"R² {name}": value for name, value in scores["r2"].items()}
@@ -146,58 +118,39 @@ def _summary(result: Json, chunk: int) -> list[str]:
     return lines
 
 
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def _fail(message: str) -> NoReturn:
-    print(f"error: {_printable(message)}", file=sys.stderr)
-    sys.exit(2)
-
-
 def _parse_arguments() -> tuple[argparse.Namespace, list[str]]:
-    parser = argparse.ArgumentParser(
-        prog="refh-replay",
-        description="Stream a recording to a service, and report the scores and the latency.",
-        epilog="Example: refh-replay session.npz --realtime --seconds 30",
-        allow_abbrev=False,
+    parser = command.parser(
+        "refh-replay",
+        "Stream a recording to a service, and report the scores and the latency.",
+        "session.npz --realtime --seconds 30",
     )
     add = parser.add_argument
     add("data", metavar="DATA", help="a recording, followed by refh-describe's reading options")
-    add("--url", default=DEFAULT_URL, help="the service (default: %(default)s)")
-    add("--ca-file", help="a PEM file of authorities to trust; the key is REFH_API_KEY")
-    add("--model", help="needed if several are served")
     add("--stream", help="keep the stream, under this id (default: a new one, deleted afterwards)")
     add("--realtime", action="store_true", help="send each frame when it is due, not flat out")
+    add("--loop", action="store_true", help="start again at the end, until Ctrl-C")
     add("--holdout", type=float, default=0.2, help="the last fraction to score (default: 0.2)")
     add("--seconds", type=float, help="send only this much, from the start of the scored part")
     add("--chunk", type=int, default=1, help="frames in each request (default: 1)")
-    add("--binary", action="store_true", help="use the binary form, and not JSON")
-    add("--websocket", action="store_true", help="send single frames on a WebSocket")
     add("--bin-ms", type=float, help="the bin width, as for refh-describe")
-    add("--json", action="store_true", help="print one JSON object and nothing else")
     options, reading = parser.parse_known_args()
     if not 0 < options.holdout <= 1:
-        _fail(f"--holdout is {options.holdout}; expected more than 0 and at most 1")
+        raise ClientError(f"--holdout is {options.holdout}; expected more than 0 and at most 1")
     for name in ("seconds", "chunk", "bin_ms"):
         if (value := getattr(options, name)) is not None and not 0 < value < math.inf:
-            _fail(f"--{name.replace('_', '-')} is {value}; expected a positive number")
+            raise ClientError(f"--{name.replace('_', '-')} is {value}; expected a positive number")
     return options, reading
 
 
+@command.main
 def main() -> None:
     options, reading = _parse_arguments()
-    try:
-        playback = read_playback(options.data, options.bin_ms, reading)
-        for note in playback.notes:
-            print(_printable(note), file=sys.stderr)
-        transport = {"binary": options.binary, "websocket": options.websocket}
-        with Client(options.url, ca_file=options.ca_file, **transport) as client:
-            result = replay(client, playback, options)
-    except ClientError as error:
-        _fail(str(error))
-    lines = [json.dumps(result)] if options.json else _summary(result, options.chunk)
-    print("\n".join(map(_printable, lines)))
+    playback = read_playback(options.data, options.bin_ms, reading)
+    for note in playback.notes:
+        command.note(note)
+    with command.client(options) as client:
+        result = replay(client, playback, options)
+    command.report(result, _summary(result, options.chunk), options)
 
 
 if __name__ == "__main__":

@@ -104,7 +104,7 @@ def _asked_for(contents: Contents, keys: list[str], options: ReadOptions) -> Mat
     first = matrices[0]
     if options.unit_ids:
         ids = [contents.find(key, "--unit-ids")[0] for key in split_keys(options.unit_ids)]
-        if ids and _length(ids[0]) == first.size:
+        if ids and getattr(ids[0], "size", 0) == first.size:
             return events.paired(first, ids)
         raise RecordingError(
             f"--unit-ids needs one id for each of {first.key}'s {first.size} times"
@@ -120,10 +120,6 @@ def _asked_for(contents: Contents, keys: list[str], options: ReadOptions) -> Mat
     if len(matrices) == 1 and not contents.table:
         return first
     return _side_by_side(matrices, ",".join(keys), contents.header, contents.table)
-
-
-def _length(variable: object) -> int:
-    return len(variable.texts) if isinstance(variable, Words) else getattr(variable, "size", 0)
 
 
 def _behavior_keys(contents: Contents, options: ReadOptions) -> set[str]:

@@ -97,7 +97,8 @@ def as_trains(variable: Matrix, contents: Contents) -> Trains | None:
         for other in contents.variables.values()
         if other is not variable
         and names.parent(other.key) == names.parent(variable.key)
-        and _length(other) == variable.size
+        and (isinstance(other, Words) or (isinstance(other, Matrix) and len(other.sides) <= 1))
+        and other.size == variable.size
     ]
     units = [other for other in beside if names.is_unit_id(other.key) and _repeats(other)]
     if not units or names.is_unit_id(variable.key):
@@ -159,12 +160,6 @@ def looks_like_train(vector: Matrix) -> bool:
 
 def _spikes_in(vector: Matrix) -> int:
     return len(finite(vector.peek)) if vector.peek.size == vector.size else vector.size
-
-
-def _length(variable: Variable) -> int | None:
-    if isinstance(variable, Words):
-        return len(variable.texts)
-    return variable.size if isinstance(variable, Matrix) and len(variable.sides) <= 1 else None
 
 
 def _repeats(ids: Variable) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from refh.errors import OptionError, RecordingError
+from refh.errors import OptionError, RecordingError, flag
 
 Keys: TypeAlias = str | Sequence[str] | None
 
@@ -57,17 +57,17 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
-                raise OptionError(f"{_flag(name)} is {value!r}; choose one of {', '.join(choices)}")
+                raise OptionError(f"{flag(name)} is {value!r}; choose one of {', '.join(choices)}")
         if self.bin_s is not None and not 1e-6 <= self.bin_s <= 3600:
             raise OptionError(
                 f"--bin-ms is {self.bin_s * 1000:g}; expected a positive width, such as 20"
             )
         for name in ("sample_rate", "behavior_rate"):
             if (value := getattr(self, name)) is not None and not 1e-6 <= value <= 1e12:
-                raise OptionError(f"{_flag(name)} is {value}; expected a positive rate in Hz")
+                raise OptionError(f"{flag(name)} is {value}; expected a positive rate in Hz")
         for name in ("start_s", "stop_s"):
             if (value := getattr(self, name)) is not None and not math.isfinite(value):
-                raise OptionError(f"{_flag(name)} is {value}; expected a time in seconds")
+                raise OptionError(f"{flag(name)} is {value}; expected a time in seconds")
         if self.start_s is not None and self.stop_s is not None and self.stop_s <= self.start_s:
             raise OptionError("--stop-s is not after --start-s; swap them")
         if self.time_unit and self.sample_rate:
@@ -82,7 +82,3 @@ class ReadOptions:
 def split_keys(keys: Keys) -> list[str]:
     listed = keys.split(",") if isinstance(keys, str) else [str(key) for key in keys or ()]
     return [key.strip() for key in listed if key.strip() and key != NONE]
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

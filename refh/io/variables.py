@@ -155,6 +155,10 @@ class Words:
     key: str
     texts: Sequence[str]
 
+    @property
+    def size(self) -> int:
+        return len(self.texts)
+
     def summary(self) -> str:
         return "text" if len(self.texts) == 1 else f"{len(self.texts)} texts"
 

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 
 from service.bodies import reply
@@ -47,7 +47,3 @@ def add_status_routes(router: APIRouter, engine: Engine, upkeep: Upkeep) -> None
         await upkeep.store_fault()
         text = generate_latest(engine.metrics.registry)
         return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
-
-    @router.get("/", include_in_schema=False)
-    async def home() -> Response:
-        return RedirectResponse("docs")

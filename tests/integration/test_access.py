@@ -38,7 +38,10 @@ def http(guarded):
 def test_the_key_guards_every_route_but_two(http):
     paths = http.get("/openapi.json", headers=BEARER).json()["paths"]
     routes = [(method, path) for path, operations in paths.items() for method in operations]
-    routes += [("get", path) for path in ("/", "/docs", "/openapi.json", "/nowhere", "/healthz/x")]
+    routes += [
+        ("get", path)
+        for path in ("/", "/dashboard/frames", "/docs", "/openapi.json", "/nowhere", "/healthz/x")
+    ]
     for method, path in routes:
         for headers in ({}, {"authorization": f"Bearer {KEY[:-1]}"}, {"authorization": "Basic ="}):
             response = http.request(method, path.format(id="s", name="refh"), headers=headers)

@@ -201,7 +201,7 @@ def test_status_routes(http, model):
 
 
 def test_every_example_on_the_openapi_page_works(http, stream):
-    page = http.get("/", follow_redirects=True).text
+    page = http.get("/docs").text
     assets = re.findall(r'(?:src|href)="([^"]+)"', page)
     assert assets
     assert all(asset.startswith("/") and http.get(asset).is_success for asset in assets)

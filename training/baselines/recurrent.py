@@ -14,12 +14,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from refh.arrays import to_numpy
-from refh.errors import DivergenceError
 from refh.families import POISSON
 from refh.models.recurrent import GRU, LSTM, RNN, Recurrent
 from training.data import TrainingData, fitting_window
 from training.lanes import Frames, Lanes
-from training.loop import adam_state, copy_into, copy_of
+from training.loop import adam_state, copy_into, copy_of, divergence
 from training.options import Options
 
 CELLS: dict[str, tuple[type[nn.RNN | nn.LSTM | nn.GRU], type[Recurrent]]] = {
@@ -104,10 +103,7 @@ class RecurrentLearner:
         with torch.no_grad():
             loss = float(self._loss(self._average, self._validation, None)[0])
         if not math.isfinite(loss):
-            raise DivergenceError(
-                f"training diverged by update {self.done}, and nothing was saved; "
-                "try a lower learning rate, such as --rate-scale 0.3"
-            )
+            raise divergence(self.done)
         self._record[1] += 1
         if loss < self._record[0]:
             self._record[0], self._record[1] = loss, 0

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from refh.arrays import Floats, to_numpy
-from refh.errors import DivergenceError
 from refh.families import Family
 from refh.models.harmonium import REFH, Harmonium
 from training.data import TrainingData
@@ -18,7 +17,7 @@ from training.harmonium.noise import Noise, PooledNoise
 from training.harmonium.optimisers import Adam, Momentum
 from training.harmonium.recipes import Recipe
 from training.lanes import Frames, Lanes
-from training.loop import copy_into, copy_of
+from training.loop import copy_into, copy_of, divergence
 
 BLOCK = 25
 """Updates between changes of the learning rate."""
@@ -100,10 +99,7 @@ class HarmoniumLearner:
         for _ in range(min(BLOCK, self.total - self.done)):
             self.update()
         if self.diverged().any():
-            raise DivergenceError(
-                f"training diverged by update {self.done}, and nothing was saved; "
-                "try a lower learning rate, such as --rate-scale 0.3"
-            )
+            raise divergence(self.done)
 
     def diverged(self) -> Tensor:
         """One flag for each member."""

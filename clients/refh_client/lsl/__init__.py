@@ -1,0 +1,1 @@
+"""`refh-lsl`: a bridge between Lab Streaming Layer and the service."""

@@ -1,0 +1,104 @@
+"""What each release wrote still opens whole, and what was written against it still works."""
+
+import json
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+
+import refh
+from benchmarks.processes import redis_server
+from refh_client import Client, binary
+from tests.builders import ALL_KINDS, FIELDS, assert_same
+from tests.processes import serving
+from tests.released import interface
+from tests.released.write import SENT, frames_for
+
+pytestmark = pytest.mark.parametrize(
+    "folder", sorted(Path(__file__).parent.glob("v[0-9]*")), ids=lambda path: path.name
+)
+
+
+def assert_recorded(folder, name, step, rows, fields=FIELDS):
+    with np.load(folder / "outputs.npz") as recorded:
+        for field in fields:
+            assert (getattr(step, field) is None) == (f"{name}.{field}" not in recorded)
+            if (values := getattr(step, field)) is not None:
+                wanted = recorded[f"{name}.{field}"][rows]
+                values = values if field == "surprise" else values[..., :12]
+                atol = 1e-3 * np.nanmax(abs(wanted), initial=0)
+                np.testing.assert_allclose(values, wanted, atol=atol, err_msg=f"{name}.{field}")
+
+
+def test_checkpoints(folder):
+    models = {path.stem: refh.load(path) for path in folder.glob("*.safetensors")}
+    assert len(models) >= 12
+    assert {model.info.kind for model in models.values()} <= set(ALL_KINDS)
+    for name, model in models.items():
+        assert_recorded(folder, name, model.filter(frames_for(model)), slice(None))
+    assert models["categories"].info.categories == {"side": ("=1+1", "<script>", "right")}
+
+
+def test_the_recording(folder):
+    recording = refh.read(folder / "recording.npz")
+    assert (recording.counts.shape, recording.bin_s) == ((50, 12), 0.05)
+    assert recording.behavior_types == ("degrees", "category")
+    assert recording.category_names == {"side": ("=1+1", "<script>", "right")}
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+def test_stored_streams_go_on_without_their_checkpoint_s_file(folder, kind, tmp_path, needs):
+    frames = frames_for(refh.load(folder / "refh.safetensors"))
+    with ExitStack() as running:
+        store = f"sqlite:///{shutil.copy(folder / 'streams.db', tmp_path)}"
+        if kind == "redis":
+            needs("redis-server")
+            redis = redis_server(tmp_path, "--appendonly", "no")
+            shutil.copy(folder / "dump.rdb", redis.log.parent)
+            store = f"redis://127.0.0.1:{running.enter_context(redis).port}"
+        options = folder / "gru.safetensors", "--store", store, "--idle-s", 1e12
+        client = running.enter_context(Client(running.enter_context(serving(*options))))
+        repeat = client.observe("single ü", frames[SENT - 1], seq=SENT - 1, include=FIELDS)
+        assert_recorded(folder, "refh", repeat, SENT - 1)
+        backwards = [frame and frame[::-1] for frame in frames]
+        for rows in (slice(0, SENT), slice(SENT, None)):
+            steps = client.observe_many("chunked", backwards[rows], seq=rows.start)
+            assert_recorded(folder, "refh", steps, rows, ["decoded"])
+        steps = client.observe_many("single ü", frames[SENT:], include=FIELDS)
+        assert_recorded(folder, "refh", steps, slice(SENT, None))
+
+
+def test_the_snapshot_and_the_binary_form(folder):
+    frames = frames_for(refh.load(folder / "refh.safetensors"))
+    with serving(folder / "refh.safetensors") as url, Client(url) as client:
+        client.restore("s", json.loads((folder / "snapshot.json").read_text()))
+        steps = client.observe_many("s", frames[SENT:], include=FIELDS)
+        assert_recorded(folder, "refh", steps, slice(SENT, None))
+        request, headers = (
+            (folder / "request.bin").read_bytes(),
+            {"content-type": binary.MEDIA_TYPE},
+        )
+        reply = httpx.post(
+            f"{url}/streams/b/observe", content=request, headers=headers, trust_env=False
+        )
+    old = (folder / "reply.bin").read_bytes()
+    assert reply.content[:60] == old[:60]
+    (_, (now, _)), (_, (then, _)) = (
+        next(binary.unpack(raw, FIELDS, False)) for raw in (reply.content, old)
+    )
+    assert_same(now, then, 1e-3)
+
+
+def test_the_interface_has_only_grown(folder, url):
+    promised, python = json.loads((folder / "interface.json").read_text()), interface.python()
+    for name, parameters in promised["python"].items():
+        positional = [p.rstrip("=") for p in parameters if not p.startswith("*")]
+        assert [p.rstrip("=") for p in python[name][: len(positional)]] == positional, name
+        assert {p.strip("*=") for p in parameters} <= {p.strip("*=") for p in python[name]}, name
+        assert {p for p in python[name] if not p.endswith("=")} <= set(parameters), name
+    for part, today in (("options", interface.options()), ("routes", interface.routes(url))):
+        for name, entries in promised[part].items():
+            assert set(entries) <= set(today[name]), name
