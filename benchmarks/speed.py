@@ -25,7 +25,7 @@ from refh.models.harmonium import Harmonium
 from refh.simulate import balls
 from service.device import DeviceStep
 from service.observation import DEFAULT_FIELDS
-from service.runner import break_even
+from service.runner import break_even, shared_step
 from training.data import TrainingData
 from training.harmonium.learner import BLOCK, HarmoniumLearner, Material
 from training.harmonium.recipes import choose_recipe
@@ -53,12 +53,11 @@ def step(channels: int) -> None:
     matrices = [dynamics.W_uz, dynamics.W_uz, dynamics.W_yz, dynamics.W_yz.T]
     matrices += [core.predictor.W, core.decoder.W, core.decoder.V]
     pairs = [(np.ones((BATCH, len(matrix)), np.float32), matrix) for matrix in matrices]
-    stepped = partial(model.stepper.step, fields=DEFAULT_FIELDS, exact=False)
     with threadpool_limits(1, "blas"):
         bare, batch, alone = race(
             lambda: [rows @ matrix for rows, matrix in pairs],
-            partial(stepped, states, counts),
-            partial(stepped, states[:1], counts[:1]),
+            partial(shared_step, model, states, counts),
+            partial(model.stepper.step, states[:1], counts[:1], DEFAULT_FIELDS),
         )
     print(
         f"  A step of {BATCH} streams, {median(batch) / BATCH * 1e6:.1f} us a frame (alone, "
@@ -116,7 +115,7 @@ def serving_on_gpu() -> None:
         states, counts = model.core.initial_state(batch), np.ones((batch, 96), np.float32)
         with threadpool_limits(1, "blas"):
             cpu, gpu = race(
-                partial(model.stepper.step, states, counts, DEFAULT_FIELDS, False),
+                partial(shared_step, model, states, counts),
                 partial(device.run, np.arange(batch), counts),
                 rounds=7,
             )

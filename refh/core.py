@@ -6,8 +6,6 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from refh.arrays import Array, join, namespace
 from refh.families import Family
 from refh.health import Monitor
@@ -37,14 +35,6 @@ class Reading(NamedTuple):
     state: Array
     targets: Array | None
     filtered: Array | None
-
-    def copy(self) -> "Reading":
-        return Reading(*[None if array is None else array.copy() for array in self])
-
-    def rows(self) -> list[bytes]:
-        """Each state as little-endian float32."""
-        states = np.ascontiguousarray(self.state, "<f4")
-        return list(states.view(f"V{states[0].nbytes}").ravel().tolist())
 
 
 @dataclass(frozen=True, eq=False)

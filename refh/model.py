@@ -227,14 +227,15 @@ def scan(
     model: Model, state: Floats, frames: Floats, fields: Collection[str]
 ) -> Sliced[tuple[Floats, dict[str, Any]]]:
     """One frame at a time, so that the numbers are a live stream's to the last bit."""
-    core = model.core
-    none = core.report(frames[:0], frames[:0], core.read(state[:0]), fields)
-    columns = _empty_like(none, len(frames))
+    if not len(frames):
+        return state, model.core.report(frames, frames, model.core.read(state[:0]), fields)
     for t in range(len(frames)):
-        if t:
-            yield
         state, outputs = advance(model, state, frames[t : t + 1], fields)
+        if not t:
+            columns = _empty_like(outputs, len(frames))
         for name, row in outputs.items():
             if row is not None:
                 columns[name][t] = row[0]
+        if t + 1 < len(frames):
+            yield
     return state, columns

@@ -11,8 +11,6 @@ from refh.core import Core, Reading
 from refh.tape import Tape
 
 _LARGEST_BLOCK = 32
-_LEAST_SHARED = 8
-"""With fewer rows, one product for all of them is no faster than one for each."""
 
 
 class Stepper(threading.local):
@@ -22,26 +20,17 @@ class Stepper(threading.local):
         self.core = core
         self._blocks: dict[int, _Block] = {}
 
-    def step(
-        self, states: Floats, counts: Floats, fields: Collection[str], exact: bool = True
-    ) -> Reading:
-        """`Core.step`, then `Core.read`.
-
-        If `exact`, each row gets the bits that it would get alone. Otherwise a large batch is
-        about twice as fast, and its states agree with those to float32 rounding.
-        """
+    def step(self, states: Floats, counts: Floats, fields: Collection[str]) -> Reading:
+        """`Core.step`, then `Core.read`. Each row gets the bits that it would get alone."""
         if len(counts) == 1:
             block = self._block(1)
             return block.read(block.step(states, counts).copy(), fields)
-        if not exact and len(counts) >= _LEAST_SHARED:
-            return self.read(self.core.step(states, counts), fields)
         after = np.empty_like(states)
         for rows, block in self._in_blocks(len(counts)):
             after[rows] = block.step(states[rows], counts[rows])
         return self.read(after, fields)
 
     def read(self, states: Floats, fields: Collection[str]) -> Reading:
-        """It depends on each state alone, to the last bit."""
         parts = [
             block.read(states[rows], fields)[1:] for rows, block in self._in_blocks(len(states))
         ]

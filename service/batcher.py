@@ -1,6 +1,7 @@
 """The usual frame, the next one of a live stream, stepped and written with whatever else waits."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -14,9 +15,12 @@ from service.metrics import Metrics
 from service.observation import Observation, Observed
 from service.record import LastRequest, Record, as_bytes, as_rows
 from service.runner import Runner
+from service.stores import Change
 
 Row: TypeAlias = tuple[Observation, Record, Model, bytes]
 """A request, its stream as last seen, and its checked frame."""
+
+Advance: TypeAlias = tuple[str, Record, Record]
 
 _NAN = as_bytes(np.full(1, np.nan))
 
@@ -64,57 +68,57 @@ class Batcher:
 
     async def advance_all(self, rows: Sequence[Row], exact: bool) -> list[Observed]:
         """Those that were applied, in one write."""
-        groups: dict[Any, list[Row]] = {}
+        groups: defaultdict[Any, list[Row]] = defaultdict(list)
         for row in rows:
             request, record, model, _ = row
-            key = model, record.model, record.channel_ids, request.fields
-            groups.setdefault(key, []).append(row)
-        results: list[Observed] = []
-        changes: list[tuple[str, Record, Record]] = []
+            groups[model, record.model, record.channel_ids, request.fields].append(row)
+        stepped, changes, results = [], list[Change](), []
         for group in groups.values():
-            results.append(self._step(group, exact, changes))
+            stepped.append(both := self._step(group, exact))
+            changes += both[1]
         written = await self._ledger.swap_all(changes)
-        if False in written:
-            flags = iter(written)
-            kept = [[n for n in range(len(each.records)) if next(flags)] for each in results]
-            results = [each.only(rows) for each, rows in zip(results, kept, strict=True) if rows]
-            changes = [change for change, done in zip(changes, written, strict=True) if done]
-        for observed in results:
-            self._metrics.observed(observed.model, changes[: len(observed.records)])
-            del changes[: len(observed.records)]
+        for observed, own in stepped:
+            done, written = written[: len(own)], written[len(own) :]
+            if False in done:
+                if not (kept := [n for n, applied in enumerate(done) if applied]):
+                    continue
+                observed, own = observed.only(kept), [own[n] for n in kept]
+            self._metrics.observed(observed.model, own)
+            results.append(observed)
         return results
 
-    def _step(
-        self, rows: list[Row], exact: bool, changes: list[tuple[str, Record, Record]]
-    ) -> Observed:
-        requests, records, (model, *_), frames = zip(*rows, strict=True)
-        core, fields, now = model.core, requests[0].fields, self._ledger.clock()
-        streams, before = [r.stream for r in requests], [r.state for r in records]
+    def _step(self, rows: list[Row], exact: bool) -> tuple[Observed, list[Advance]]:
+        first, sample, model, _ = rows[0]
+        core, fields, now = model.core, first.fields, self._ledger.clock()
+        requests, streams, before, frames = [], [], [], []
+        for request, old, _, frame in rows:
+            requests.append(request)
+            streams.append(request.stream)
+            before.append(old.state)
+            frames.append(frame)
         counts = as_rows(b"".join(frames), len(rows))
         self._metrics.batch_size.add(len(rows))
-        reading, states = self._runner.step(model, streams, before, counts, fields, exact)
+        reading, states, kept = self._runner.step(model, streams, before, counts, fields, exact)
 
-        place = core.places.prediction
-        place, lost_whole = slice(4 * place.start, 4 * place.stop), _NAN * counts.shape[1]
-        expected = [state[place] for state in before]
-        after = [
-            Record(
+        place, lost_whole = core.places.prediction, _NAN * counts.shape[1]
+        start, stop, after, changes = 4 * place.start, 4 * place.stop, [], []
+        for n, (request, old, _, frame) in enumerate(rows):
+            new = Record(
                 old.incarnation,
                 old.next_seq + 1,
                 old.model,
                 old.model_hash,
-                state,
+                states[n],
                 now,
                 old.channel_ids,
                 old.lost + (frame == lost_whole),
-                LastRequest(old.next_seq, 0, frame, prediction),
+                LastRequest(old.next_seq, 0, frame, old.state[start:stop], kept[n]),
             )
-            for old, state, frame, prediction in zip(records, states, frames, expected, strict=True)
-        ]
-        changes += zip(streams, records, after, strict=True)
-        predictions = as_rows(b"".join(expected), len(rows)) if "surprise" in fields else None
-        outputs = core.report(predictions, counts, reading, fields)
-        return Observed(model, requests, after, for_sender(outputs, records[0], model))
+            after.append(new)
+            changes.append((request.stream, old, new))
+        expected = as_rows(b"".join(before), len(rows))[:, place] if "surprise" in fields else None
+        outputs = for_sender(core.report(expected, counts, reading, fields), sample, model)
+        return Observed(model, requests, after, outputs), changes
 
     async def _drain(self) -> None:
         try:

@@ -14,14 +14,13 @@ from refh.arrays import Floats
 from refh.core import Reading
 from refh.model import Model
 from service import limits
-from service.record import as_rows
+from service.record import as_rows, each_as_bytes
 
 SLOTS = 2 * limits.ROWS
 """Streams that stay on the device. One more slot takes the padding of a batch."""
 
 
 class DeviceStep:
-    @torch.inference_mode()
     def __init__(self, model: Model, device: str) -> None:
         self._core = model.core.map(lambda array: torch.tensor(array, device=device))
         self._states = self._core.initial_state(SLOTS + 1)
@@ -48,13 +47,12 @@ class DeviceStep:
             pairs: Any = zip(a, b, strict=True)
             return Reading(*(p[0] if p[0] is None else np.vstack(p) for p in pairs)), first + rest
         slots = self._place(streams, states)
-        reading = self.run(slots, counts).copy()
-        after = reading.rows()
+        reading = Reading(*(x if x is None else x.copy() for x in self.run(slots, counts)))
+        after = each_as_bytes(reading.state)
         for slot, state in zip(slots, after, strict=True):
             self._held[slot] = state
         return reading, after
 
-    @torch.inference_mode()
     def run(self, slots: Any, counts: Floats) -> Reading:
         """Advance the states in these slots. The next call overwrites the result."""
         rows = len(counts)
@@ -73,7 +71,6 @@ class DeviceStep:
             *(c if given else None for c, given in zip(columns, self._given, strict=True))
         )
 
-    @torch.inference_mode()
     def _place(self, streams: Sequence[str], states: Sequence[bytes]) -> list[int]:
         """Uploads a state only if it is not the one that the device last gave out."""
         if len(self._slots) + len(streams) > SLOTS and not self._slots.keys() >= set(streams):

@@ -82,11 +82,11 @@ class Engine:
     async def _advance_usual(self, requests: Sequence[Observation]) -> list[Observed]:
         rows: list[Row] = []
         recent, now = self.ledger.recent, self.ledger.clock()
-        for request in requests:
-            row = self._batcher.row(request, recent(request.stream), now)
-            if row and self._turns.take_if_free(request.stream):
-                rows.append(row)
         try:
+            for request in requests:
+                row = self._batcher.row(request, recent(request.stream), now)
+                if row and self._turns.take_if_free(request.stream):
+                    rows.append(row)
             return await self._batcher.advance_all(rows, exact=False) if rows else []
         finally:
             for row in rows:

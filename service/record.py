@@ -1,7 +1,7 @@
 """One stream as a store keeps it, and the versioned bytes that SQLite and Redis hold."""
 
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import orjson
@@ -10,7 +10,7 @@ from refh.arrays import Floats
 from refh.errors import RefhError
 
 FORMAT_VERSION = 1
-_HEAD = struct.Struct("<HqqdqI16sIIII")
+_HEAD = struct.Struct("<HqqdqI16sIIIII")
 """Of one size, so that SQLite can write a record over the last. docs/formats.md has the fields."""
 
 _FLOAT = np.dtype("<f4")
@@ -30,6 +30,8 @@ class LastRequest:
     """Its last frame."""
     expected: bytes
     """The prediction of that frame."""
+    reading: bytes = b""
+    """Its decoder's targets and filtered counts, if the batch that it was in rounded them."""
     digest: bytes = b""
     """Of its frames, if there were several."""
     start: bytes = b""
@@ -55,6 +57,7 @@ class Record:
     lost: int = 0
     """Frames of this incarnation that were skipped or null."""
     last: LastRequest | None = None
+    _version: str = field(default="", init=False, compare=False)
 
     @property
     def live(self) -> bool:
@@ -63,7 +66,9 @@ class Record:
     @property
     def version(self) -> str:
         """What a compare-and-swap compares. The time tells two histories apart after a rollback."""
-        return f"{self.incarnation}:{self.next_seq}:{int(self.written * 1e6)}"
+        if not self._version:
+            self._version = f"{self.incarnation}:{self.next_seq}:{int(self.written * 1e6)}"
+        return self._version
 
     def row(self) -> Floats:
         return as_rows(self.state)
@@ -80,9 +85,10 @@ class Record:
         head = _HEAD.pack(
             *(FORMAT_VERSION, self.next_seq, self.lost, self.written),
             *(last.seq, last.missed, last.digest),
-            *(len(text), len(self.state), len(last.frame), len(last.start)),
+            *(len(text), len(self.state), len(last.frame), len(last.reading), len(last.start)),
         )
-        return b"".join((head, text, self.state, last.frame, last.expected, last.start))
+        parts = self.state, last.frame, last.expected, last.reading, last.start
+        return b"".join((head, text, *parts))
 
     @classmethod
     def from_bytes(cls, raw: bytes) -> "Record":
@@ -92,10 +98,10 @@ class Record:
                 "upgrade refh"
             )
         _, next_seq, lost, written, seq, missed, digest, *sizes = _HEAD.unpack_from(raw)
-        layout = "{0}s{1}s{2}s{2}s{3}s".format(*sizes)
-        text, state, frame, expected, start = struct.unpack_from(layout, raw, _HEAD.size)
+        layout = "{0}s{1}s{2}s{2}s{3}s{4}s".format(*sizes)
+        text, state, frame, expected, reading, start = struct.unpack_from(layout, raw, _HEAD.size)
         incarnation, model, model_hash, ids = orjson.loads(text)
-        last = LastRequest(seq, missed, frame, expected, digest if start else b"", start)
+        last = LastRequest(seq, missed, frame, expected, reading, digest if start else b"", start)
         identity = incarnation, next_seq, model, model_hash
         return cls(*identity, state, written, ids and tuple(ids), lost, last if frame else None)
 
@@ -109,3 +115,9 @@ def as_rows(raw: bytes, rows: int = 1) -> Floats:
 
 def as_bytes(values: Floats) -> bytes:
     return values.astype(_FLOAT, copy=False).tobytes()
+
+
+def each_as_bytes(rows: Floats) -> list[bytes]:
+    if len(rows) == 1 or not rows.size:
+        return [as_bytes(rows)] * len(rows)
+    return list(np.ascontiguousarray(rows, _FLOAT).view(f"V{4 * rows.shape[1]}").ravel().tolist())

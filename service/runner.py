@@ -13,10 +13,13 @@ from refh.model import Model
 from service import limits
 from service.logs import log
 from service.observation import DEFAULT_FIELDS
-from service.record import as_bytes, as_rows
+from service.record import as_rows, each_as_bytes
 
 if TYPE_CHECKING:
     from service.device import DeviceStep
+
+_LEAST_SHARED = 8
+"""With fewer rows, one product for all of them is no faster than one for each."""
 
 
 class Runner:
@@ -48,12 +51,22 @@ class Runner:
         counts: Floats,
         fields: Collection[str],
         exact: bool,
-    ) -> tuple[Reading, list[bytes]]:
-        device = self._prepared.get(model.hash)
-        if device and (1 if exact else len(states)) >= device[1]:
-            return device[0].step(streams, states, counts)
-        reading = model.stepper.step(as_rows(b"".join(states), len(states)), counts, fields, exact)
-        return reading, [as_bytes(reading.state)] if len(states) == 1 else reading.rows()
+    ) -> tuple[Reading, list[bytes], list[bytes]]:
+        """The reading, each new state, and what each `LastRequest` must keep of the reading.
+
+        Unless `exact`, the rows share matrix products. That is about twice as fast, and agrees
+        with single steps to float32 rounding.
+        """
+        rows, device = len(states), self._prepared.get(model.hash)
+        if device and (1 if exact else rows) >= device[1]:
+            reading, after = device[0].step(streams, states, counts)
+        elif exact or rows < _LEAST_SHARED:
+            reading = model.stepper.step(as_rows(b"".join(states), rows), counts, fields)
+            return reading, each_as_bytes(reading.state), [b""] * rows
+        else:
+            reading = shared_step(model, as_rows(b"".join(states), rows), counts)
+            after = each_as_bytes(reading.state)
+        return reading, after, each_as_bytes(np.hstack([x for x in reading[1:] if x is not None]))
 
     def _on_device(self, model: Model) -> "tuple[DeviceStep, int] | None":
         from service.device import DeviceStep
@@ -71,12 +84,18 @@ class Runner:
         return (step, least) if least else None
 
 
+def shared_step(model: Model, states: Floats, counts: Floats) -> Reading:
+    return model.core.read(model.core.step(states, counts))
+
+
 def break_even(model: Model, step: "DeviceStep") -> int | None:
     """The least batch, among powers of two, at which the device is faster than NumPy."""
     for rows in (1 << power for power in range(limits.ROWS.bit_length())):
         states, slots = model.core.initial_state(rows), np.arange(rows)
         counts = np.tile(model.core.mean_counts.round(), (rows, 1))
-        cpu = partial(model.stepper.step, states, counts, DEFAULT_FIELDS, False)
+        cpu = partial(shared_step, model, states, counts)
+        if rows < _LEAST_SHARED:
+            cpu = partial(model.stepper.step, states, counts, DEFAULT_FIELDS)
         if _least_time(partial(step.run, slots, counts)) < _least_time(cpu):
             return rows
     return None

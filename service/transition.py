@@ -4,15 +4,17 @@ It is a pure generator that pauses between frames, so it runs in slices here or 
 """
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
-from refh.model import Model, scan
+from refh.core import Reading
+from refh.model import Model, advance, scan
 from refh.slices import Sliced
 from service import limits
 from service.intake import checked_frames, for_sender
-from service.observation import Observation, Observed
+from service.observation import Observation, Observed, Outputs
 from service.problems import Problem
 from service.record import LastRequest, Record, as_bytes, as_rows
 
@@ -26,35 +28,45 @@ def transition(
     final, several = as_bytes(frames[-1]), len(frames) > 1
     digest = hashlib.blake2b(as_bytes(frames), digest_size=16).digest() if several else b""
 
-    if (last := record.last) and (request.seq, final, digest) == (
-        last.seq,
-        last.frame,
-        last.digest,
-    ):
+    last = record.last
+    if last and (request.seq, final, digest) == (last.seq, last.frame, last.digest):
         if several:
             _, outputs = yield from scan(model, as_rows(last.start), frames, fields)
         else:  # Not stepped again, because the first time may have been in a batch.
-            reading = model.stepper.read(record.row(), fields)
-            outputs = core.report(as_rows(last.expected), frames, reading, fields)
+            outputs = last_outputs(model, record, fields)
         return Observed(model, [request], [record], for_sender(outputs, record, model))
     if repeat_only:
         return None
 
     missed = _missed_before(request, record.next_seq)
-    unseen = np.broadcast_to(np.float32(np.nan), (missed, frames.shape[1]))
-    start, _ = yield from scan(model, record.row(), unseen, ())
-    before, early = yield from scan(model, start, frames[:-1], fields)
-    state, late = yield from scan(model, before, frames[-1:], fields)
-    outputs = {k: v if v is None else np.concatenate([v, late[k]]) for k, v in early.items()}
+    start = record.row()
+    if missed:
+        unseen = np.broadcast_to(np.float32(np.nan), (missed, frames.shape[1]))
+        start, _ = yield from scan(model, start, unseen, ())
+    before, early = (yield from scan(model, start, frames[:-1], fields)) if several else (start, {})
+    state, outputs = advance(model, before, frames[-1:], fields)
+    outputs |= {k: np.concatenate([v, outputs[k]]) for k, v in early.items() if v is not None}
     seq, expected = record.next_seq + missed, as_bytes(core.parts(before).prediction)
     record = replace(
         record,
         next_seq=seq + len(frames),
         state=as_bytes(state),
         lost=record.lost + missed + int(np.isnan(frames).all(1).sum()),
-        last=LastRequest(seq, missed, final, expected, digest, as_bytes(start) * several),
+        last=LastRequest(seq, missed, final, expected, b"", digest, as_bytes(start) * several),
     )
     return Observed(model, [request], [record], for_sender(outputs, record, model))
+
+
+def last_outputs(model: Model, record: Record, fields: Collection[str]) -> Outputs:
+    """Those of a stream's last frame, to the last bit."""
+    assert record.last
+    core, last = model.core, record.last
+    if last.reading:
+        targets, filtered = np.split(as_rows(last.reading), [len(core.outputs.mean)], axis=1)
+        reading = Reading(record.row(), targets, filtered if filtered.size else None)
+    else:
+        reading = model.stepper.read(record.row(), fields)
+    return core.report(as_rows(last.expected), as_rows(last.frame), reading, fields)
 
 
 def _missed_before(request: Observation, next_seq: int) -> int:

@@ -91,6 +91,8 @@ def fit(
     if info.scores:
         print(f"\nHeld out: the last {info.scores['frames']} frames")
         print(score_table(info.scores, info))
+    if not info.output_names:
+        print("\nIt decodes nothing. To decode, name the behaviour with --behavior KEY.")
     print(f"\nWrote {out}. Serve it with:\n  {serve}")
 
 

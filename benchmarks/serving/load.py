@@ -209,6 +209,7 @@ def capacity(p99_of: Callable[[int], float], limit_s: float, most: int = 512) ->
 
 def repeat(port: int, request: bytes, durations: Any) -> None:
     """For another process, until it is ended. The first request's duration goes in the queue."""
+    os.nice(19)  # It stands for another machine, and should not take the service's processor.
     began = time.monotonic()
     try:
         with Http(port, request) as connection:

@@ -32,6 +32,13 @@ def client(options: argparse.Namespace) -> Client:
     )
 
 
+def model(client: Client, options: argparse.Namespace) -> Json:
+    models = [client.model(options.model)] if options.model else client.models()
+    if len(models) != 1:
+        raise ClientError(f"give --model, as one of {[each['name'] for each in models]}")
+    return models[0]
+
+
 def watch_at(options: argparse.Namespace, stream: str) -> str:
     return f"Watch it at {options.url.rstrip('/')}/#{urlencode({'stream': stream})}"
 

@@ -146,9 +146,14 @@ def _parse_arguments() -> tuple[argparse.Namespace, list[str]]:
 def main() -> None:
     options, reading = _parse_arguments()
     playback = read_playback(options.data, options.bin_ms, reading)
-    for note in playback.notes:
-        command.note(note)
     with command.client(options) as client:
+        if not playback.behavior and not any(word.startswith("--behavior") for word in reading):
+            with suppress(ClientError):  # The model's outputs say which behaviour was meant.
+                names = command.model(client, options)["output_names"]
+                reading.append(f"--behavior={','.join(names) or 'none'}")
+                playback = read_playback(options.data, options.bin_ms, reading)
+        for note in playback.notes:
+            command.note(note)
         result = replay(client, playback, options)
     command.report(result, _summary(result, options.chunk), options)
 

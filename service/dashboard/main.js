@@ -14,6 +14,7 @@ const chosen = () => (location.hash ? Object.fromEntries(new URLSearchParams(loc
 function connection(error) {
   chip("connection", error ? "Disconnected" : "Connected", error ? "bad" : "good");
   document.body.classList.toggle("offline", Boolean(error));
+  if (error) chip("activity", "Not updating");
   byId("banner").hidden = !error;
   byId("banner").textContent = error ? `${error.message} This page keeps trying, and shows what it last saw.` : "";
 }
@@ -38,7 +39,7 @@ function fill(id, key, rows) {
 }
 
 function summary({ kind, channel_ids: ids, bin_s: bin, scores }) {
-  const score = scores?.mean_r2 == null ? "" : `, R² ${scores.mean_r2.toFixed(2)}`;
+  const score = scores?.mean_r2 == null ? "" : `, R²\u00a0${scores.mean_r2.toFixed(2)}`;
   return `${kind}, ${ids.length} channels, ${Number((1000 * bin).toPrecision(4))} ms${score}`;
 }
 

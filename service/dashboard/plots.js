@@ -30,7 +30,7 @@ class Plot {
   }
 }
 
-const seconds = { values: (_, ticks) => ticks.map((tick) => `${tick} s`) };
+const seconds = { space: 70, values: (_, ticks) => ticks.map((tick) => `${tick} s`) };
 
 /** `level(x, y)` is from 0 to 1, or null where the value is missing. */
 function paint(canvas, width, height, level) {
@@ -54,8 +54,9 @@ export class Heat extends Plot {
       ctx.imageSmoothingEnabled = rows > bbox.height;
       ctx.drawImage(canvas, bbox.left, bbox.top, bbox.width, bbox.height);
     };
+    const filter = (_, ticks) => ticks.map((tick) => (tick < 0.97 * rows && Number.isInteger(tick) ? tick : null));
     const scales = { x: { time: false }, y: { range: [0, rows], dir: -1 } };
-    super(container, height, { scales, series: [{}, {}], hooks: { draw: [draw] } }, seconds, { label });
+    super(container, height, { scales, series: [{}, {}], hooks: { draw: [draw] } }, seconds, { label, filter });
     Object.assign(this, { canvas, rows, scale });
   }
 

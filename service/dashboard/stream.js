@@ -85,7 +85,7 @@ export class StreamView {
     const [x, y] = ["cursor-x", "cursor-y"].map((id) => byId(id).selectedIndex);
     cursor?.show(column("decoded").filter(Boolean).map((row) => [row[x], row[y]]));
     byId("legend").replaceChildren(...model.output_names.slice(0, COLOURS.length).map((name, n) => {
-      const item = element("li", `━ ${name} ${last.labels[name] ?? Number(last.decoded[n].toPrecision(3))}`);
+      const item = element("li", `━ ${name}: ${last.labels[name] ?? Number(last.decoded[n].toPrecision(3))}`);
       item.style.color = COLOURS[n];
       return item;
     }));

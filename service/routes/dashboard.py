@@ -20,6 +20,7 @@ from service.catalog import describe
 from service.intake import check_id
 from service.ledger import Ledger
 from service.record import Record, as_rows
+from service.transition import last_outputs
 
 FILES = Path(__file__).parents[1] / "dashboard"
 
@@ -73,8 +74,7 @@ def add_dashboard(app: FastAPI, ledger: Ledger) -> None:
 def _frame(record: Record, model: Model) -> dict[str, Any]:
     """Channels are in the model's order."""
     assert record.last
-    counts, reading = as_rows(record.last.frame), model.stepper.read(record.row(), FIELDS)
-    outputs = model.core.report(as_rows(record.last.expected), counts, reading, FIELDS)
+    outputs = last_outputs(model, record, FIELDS)
     frame = {name: None if values is None else values[0] for name, values in outputs.items()}
     odds = frame.pop("probabilities", None)
     categories = {} if odds is None else by_kind(odds, model.info)
@@ -82,6 +82,6 @@ def _frame(record: Record, model: Model) -> dict[str, Any]:
         "incarnation": record.incarnation,
         "seq": record.next_seq - 1,
         "lost": record.lost,
-        "counts": counts[0],
+        "counts": as_rows(record.last.frame)[0],
         "labels": {name: max(kinds, key=kinds.__getitem__) for name, kinds in categories.items()},
     }

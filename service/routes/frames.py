@@ -65,7 +65,7 @@ class FrameRoutes:
                 status = problem.status
                 answer = binary.refusal(problem) if text is None else problem.body()
             content = {"bytes": answer} if text is None else {"text": answer.decode()}
-            with suppress(OSError):  # The sender has gone, and the next message says so.
+            with suppress(OSError, RuntimeError):  # It has closed, and the next message says so.
                 await send({"type": "websocket.send", **content})
             self._engine.metrics.replied(SOCKET, status, time.perf_counter() - began)
             await asyncio.sleep(0)  # Its next message may be here already, and so may others.

@@ -96,9 +96,22 @@ class SqliteStore:
                 return [self._swap(*changes[0])]
             with db:
                 db.execute("BEGIN IMMEDIATE")
+                if self._advance_all(changes):
+                    return [True] * len(changes)
+                db.rollback()
+                db.execute("BEGIN IMMEDIATE")
                 return [self._swap(*change) for change in changes]
         except sqlite3.DatabaseError as error:
             raise StoreError(f"SQLite says: {error}") from error
+
+    def _advance_all(self, changes: Sequence[Change]) -> bool:
+        """The usual batch in one call, which tells only how many rows it changed."""
+        rows = [
+            (new.version, new.to_bytes(), stream, old.version)
+            for stream, old, new in changes
+            if old and old.state and new.state
+        ]
+        return self._cursor.executemany(_ADVANCE, rows).rowcount == len(changes)
 
     def _swap(self, stream: str, old: Record | None, new: Record) -> bool:
         values: tuple[object, ...] = new.version, new.to_bytes(), stream

@@ -84,14 +84,11 @@ def test_a_replayed_batch_equals_the_plain_step_and_each_row_alone(
             stepper.step(states, counts, FIELDS),
         )
         alone = [stepper.step(states[[n]], counts[[n]], FIELDS) for n in range(streams)]
-        quick = stepper.step(states, counts, FIELDS, exact=False)
-        again = [stepper.read(quick.state[[n]], FIELDS) for n in range(streams)]
         for part, plain in enumerate(wanted):
             assert (plain is None) == (together[part] is None)
             if plain is not None:
                 np.testing.assert_allclose(together[part], plain, atol=1e-4 * abs(plain).max())
                 np.testing.assert_array_equal(together[part], [row[part][0] for row in alone])
-                np.testing.assert_array_equal(quick[part], [row[part][0] for row in again])
         states = together.state
 
 

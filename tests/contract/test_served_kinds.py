@@ -100,6 +100,8 @@ def test_one_request_for_streams_of_every_kind(served, trained, recording, strea
             client.observe_each({name: own[t] for name, own in frames.items()}, include=FIELDS)
             for t in range(6)
         ]
+        for name, own in frames.items():  # A repeat is exact, however the first was computed.
+            assert_same(client.observe(name, own[5], seq=5, include=FIELDS), rounds[5][name])
     for name, kind in kinds.items():
         assert_same(
             stack([each[name] for each in rounds]), trained(kind).filter(frames[name]), 1e-4

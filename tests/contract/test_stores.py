@@ -83,7 +83,7 @@ def test_writes_made_together_are_judged_singly(new_store):
 
 def test_a_write_is_a_compare_and_swap(new_store):
     async def scenario(store):
-        last = LastRequest(0, 2, b"new", b"old", bytes(range(16)), b"older")
+        last = LastRequest(0, 2, b"new", b"old", b"read", bytes(range(16)), b"older")
         second = replace(FIRST, next_seq=1, channel_ids=("b", "ä"), lost=2, last=last)
         assert not await swap(store, "s", FIRST, second)
         assert await swap(store, "s", None, FIRST)

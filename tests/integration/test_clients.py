@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.io import savemat
 
 import training
 from refh_client import AsyncClient, Client, ClientError, ServiceError, UnreachableError
@@ -96,6 +97,15 @@ def test_replay_gives_the_offline_scores(url, model, recording, tmp_path, chunk)
     assert (result["frames"], result["latency_ms"].keys()) == (600, {"median", "p99", "max"})
     for name, value in result["scores"].items():
         assert value == pytest.approx(wanted[name], rel=1e-5)
+
+
+def test_replay_takes_the_behaviour_that_the_model_decodes(url, recording, tmp_path):
+    speeds = dict(zip(recording.behavior_names, recording.behavior.T, strict=True))
+    counts = dict(zip(recording.channel_ids, recording.counts.T, strict=True))
+    savemat(tmp_path / "day.mat", {"spikes": counts, "dt": 0.05, **speeds})
+    options = "--counts", "spikes.*", "--url", url, "--chunk", 100
+    result = run_json("refh_client.replay", tmp_path / "day.mat", *options)
+    assert result["scores"]["r2"].keys() == speeds.keys()
 
 
 def test_replay_in_real_time(url, files, stream):

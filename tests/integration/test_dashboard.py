@@ -132,7 +132,7 @@ def test_images_categories_and_kinds_that_lack_a_part(page, recording, tmp_path)
         with playing(daemon.url, "b", recording.counts, model="<b>w"):
             page.locator("#streams a").nth(1).click()
             expect(page.locator("#hidden")).to_contain_text("has none")
-            expect(page.locator("#legend")).to_contain_text("side <script>")
+            expect(page.locator("#legend")).to_contain_text("side: <script>")
             expect(page.locator("#draw")).to_be_disabled()
         page.locator("#models a").first.click()
         expect(page.locator("#empty-title")).to_have_text("<b>w")

@@ -50,7 +50,8 @@ def lab(files, recording, tmp_path, monkeypatch):
         (tmp_path / folder).mkdir()
     for name in ("session", "monday", "models/a", "more-models/b"):
         shutil.copy(files / "refh.safetensors", f"{name}.safetensors")
-    savemat("day0.mat", {"spikes": recording.counts, "force": recording.behavior, "dt": 0.05})
+    day = {"spikes": recording.counts, "force": recording.behavior, "dt": 0.05}
+    savemat("day0.mat", day | {"channel_ids": np.array(recording.channel_ids, dtype=object)})
     frames, units = np.repeat(
         np.nonzero(recording.counts), recording.counts[recording.counts > 0], 1
     )

@@ -95,13 +95,14 @@ def test_a_resident_state_is_not_uploaded_again(model):
 
 
 def test_auto_sends_only_large_bulk_batches_to_the_device(model, monkeypatch):
+    marked = model.core.read(model.core.origins)
     monkeypatch.setattr(runner, "break_even", lambda *_: 4)
-    monkeypatch.setattr(device.DeviceStep, "step", lambda *_: ("device", []))
+    monkeypatch.setattr(device.DeviceStep, "step", lambda *_: (marked, []))
     chooser, used = Runner("cpu", if_faster=True), []
     chooser.prepare([model])
     for rows, exact in ((3, False), (4, False), (9, True)):
         states, counts = [model.core.origins[0].tobytes()] * rows, np.ones((rows, CHANNELS), "f4")
-        used.append(isinstance(chooser.step(model, "s" * rows, states, counts, (), exact)[0], str))
+        used.append(chooser.step(model, "s" * rows, states, counts, (), exact)[0] is marked)
     assert used == [False, True, False]
 
 

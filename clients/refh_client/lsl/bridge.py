@@ -23,7 +23,9 @@ _EVENT_WAIT_S, _COUNT_WAIT_S = 0.002, 0.2
 class Bridge:
     def __init__(self, client: Client, options: argparse.Namespace) -> None:
         self._client, self._options = client, options
-        self._model = model = _choose(client, options.model)
+        self._model = model = command.model(client, options)
+        if not model["output_names"]:
+            raise ClientError(f"{model['name']!r} decodes nothing; train it with --behavior")
         self._stream = options.stream or f"lsl-{options.source.replace('/', '-')[:100]}"
         name, outputs = options.output or f"{options.source}-decoded", model["output_names"]
         rate, source_id = 1 / model["bin_s"], f"refh-{self._stream}"
@@ -133,12 +135,3 @@ def _labels(info: Any) -> list[str]:
         labels.append(channel.child_value("label"))
         channel = channel.next_sibling()
     return labels
-
-
-def _choose(client: Client, name: str | None) -> Json:
-    models = [client.model(name)] if name else client.models()
-    if len(models) != 1:
-        raise ClientError(f"give --model, as one of {[model['name'] for model in models]}")
-    if not models[0]["output_names"]:
-        raise ClientError(f"{models[0]['name']!r} decodes nothing; train it with --behavior")
-    return models[0]
