@@ -4,6 +4,7 @@ import uuid
 from functools import cache
 from pathlib import Path
 
+import httpx
 import pytest
 import torch
 from hypothesis import settings
@@ -71,6 +72,12 @@ def url(files):
     """A service of the rEFH alone."""
     with serving(files / "refh.safetensors") as address:
         yield address
+
+
+@pytest.fixture
+def http(url):
+    with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+        yield client
 
 
 @pytest.fixture

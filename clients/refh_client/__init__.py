@@ -4,8 +4,9 @@ with Client("http://127.0.0.1:8000") as client:
     step = client.observe("rig-1", counts)
 """
 
+from refh_client.async_client import AsyncClient
 from refh_client.binner import Binner
-from refh_client.client import AsyncClient, Client
+from refh_client.client import Client
 from refh_client.errors import ClientError, ServiceError, UnreachableError
 from refh_client.results import Forecast, Samples, Step
 

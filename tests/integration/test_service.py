@@ -17,12 +17,6 @@ ONES = [1] * CHANNELS
 
 
 @pytest.fixture
-def http(url):
-    with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
-        yield client
-
-
-@pytest.fixture
 def observe(http, stream):
     return lambda **body: http.post(f"/streams/{stream}/observe", json=body)
 

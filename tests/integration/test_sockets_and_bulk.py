@@ -7,7 +7,6 @@ import signal
 import struct
 from pathlib import Path
 
-import httpx
 import numpy as np
 import pytest
 from websockets.sync.client import connect
@@ -24,12 +23,6 @@ every_transport = pytest.mark.parametrize(
     [{}, {"binary": True}, {"websocket": True}, {"binary": True, "websocket": True}],
     ids=lambda options: "-".join(options) or "json",
 )
-
-
-@pytest.fixture
-def http(url):
-    with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
-        yield client
 
 
 @pytest.fixture

@@ -122,8 +122,7 @@ def _run(
         state = core.initial_state(1)
         for t, counts in enumerate(convert(recording.frames(slice(start, stop)))[:, None], start):
             state = core.step(state, counts)
-            parts = core.parts(state)
-            targets[t], predictions[t] = core.decoder.targets(parts.traces), parts.prediction
+            targets[t], predictions[t] = core.targets(state), core.parts(state).prediction
     return targets, predictions
 
 
