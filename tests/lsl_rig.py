@@ -53,6 +53,7 @@ def bridge(url, folder, result, *options):
         process.terminate()
         result["summary"] = json.loads(process.communicate(timeout=30)[0] or "null")
         result["status"], result["notes"] = process.returncode, (folder / "notes").read_text()
+        print(result["notes"], file=sys.stderr)
 
 
 def outlet(folder, connections, channels, rate, kind="float32", labels=None):
@@ -60,7 +61,8 @@ def outlet(folder, connections, channels, rate, kind="float32", labels=None):
     if labels:
         info.set_channel_labels(labels)
     made = pylsl.StreamOutlet(info)
-    wait_until(lambda: (folder / "notes").read_text().count("Connected") >= connections)
+    if connections:
+        wait_until(lambda: (folder / "notes").read_text().count("Connected") >= connections)
     return made
 
 
@@ -107,11 +109,12 @@ def events(daemon, folder, frames, ids):
 
 
 def mismatch(daemon, folder, _, ids):
-    result = {}
+    """The bridge looks at a source only once its namesake has gone."""
+    result, sources = {}, [outlet(folder, 0, len(ids), 50) for _ in range(2)]
     with bridge(daemon.url, folder, result) as process:
-        source = outlet(folder, 0, len(ids), 50)
+        wait_until(lambda: "2 sources" in (folder / "notes").read_text())
+        sources.pop()
         process.wait(60)
-        del source
     return result
 
 

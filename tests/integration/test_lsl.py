@@ -54,9 +54,10 @@ def test_spike_events(rig, model, recording):
     assert (result["summary"]["unknown_events"], result["summary"]["late_events"]) == (1, 0)
 
 
-def test_another_bin_width_is_refused(rig):
+def test_a_namesake_is_waited_out_and_another_bin_width_is_refused(rig):
     result = rig("mismatch")
     assert result["status"] == 2
+    assert "Waiting, as 2 sources are called" in result["notes"]
     assert "error: the source has 20 ms bins and the model 50 ms" in result["notes"]
 
 

@@ -82,10 +82,7 @@ class Bridge:
         while True:
             # Matched here, because LSL would read a name as part of a query.
             offered = pylsl.resolve_streams(_RESOLVE_S)
-            if len(found := [info for info in offered if info.name() == name]) > 1:
-                hosts = ", ".join(info.hostname() for info in found)
-                raise ClientError(f"{len(found)} sources are called {name!r} ({hosts}); rename one")
-            if found:
+            if len(found := [info for info in offered if info.name() == name]) == 1:
                 with suppress(LostError, LslTimeout):
                     # Stamps are moved to this machine's clock, which is the outlet's.
                     inlet = pylsl.StreamInlet(
@@ -95,8 +92,8 @@ class Bridge:
                     inlet.time_correction(_CONNECT_S)
                     inlet.open_stream(_CONNECT_S)
                     return inlet
-            elif told != (told := sorted({info.name() for info in offered})):
-                command.note(f"Waiting for the source {name!r}. There are: {', '.join(told)}.")
+            elif told != (told := _why_waiting(name, found, offered)):
+                command.note(told)
 
     def _suit(self, info: Any) -> None:
         """Checks the source against the model, and against what it was before."""
@@ -127,6 +124,14 @@ class Bridge:
                 command.note("The source's labels are not the model's ids, so its order is used.")
         self._shape = shape
         self._sender = Sender(self._client, self._stream, self._model["name"], order)
+
+
+def _why_waiting(name: str, found: list[Any], offered: list[Any]) -> str:
+    if found:  # No error, because a source that restarts quickly is found twice for a moment.
+        hosts = ", ".join(sorted(info.hostname() for info in found))
+        return f"Waiting, as {len(found)} sources are called {name!r} ({hosts}); stop all but one."
+    names = ", ".join(sorted({info.name() for info in offered}))
+    return f"Waiting for the source {name!r}. There are: {names}."
 
 
 def _labels(info: Any) -> list[str]:
