@@ -23,6 +23,9 @@ from service.workers import Workers
 _TOGETHER = 32
 """Rows of one request that are not the usual frame, and wait for the store at one time."""
 
+_LOOP_TURNS = 4
+"""From a frame's socket to its reply. A frame then waits for one part of a request, not several."""
+
 
 class Engine:
     def __init__(self, ledger: Ledger, runner: Runner, metrics: Metrics) -> None:
@@ -56,7 +59,7 @@ class Engine:
         refused, left, size = _twice(requests), list[Observation](), self.runner.most_at_once
         requests = [r for r in requests if r.index not in refused] if refused else requests
         for first in range(0, len(requests), size):
-            if first:
+            for _ in range(_LOOP_TURNS if first else 0):
                 await asyncio.sleep(0)
             part = requests[first : first + size]
             try:

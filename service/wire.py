@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from refh.arrays import Floats
 from refh.model import Model, by_kind
+from refh.slices import Sliced
 from service import limits
 from service.observation import DEFAULT_FIELDS, Observation, Observed
 from service.problems import Problem, invalid
@@ -15,6 +16,9 @@ from service.record import Record
 from service.schemas import BulkRequest, BulkRow, ObserveRequest
 
 MEDIA_TYPE = "application/json"
+
+_SLICE = 64
+"""Rows that are read or written before other requests get a turn."""
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -55,13 +59,15 @@ def parse_observation(raw: bytes, stream: str) -> Observation:
     )
 
 
-def parse_bulk(raw: bytes) -> tuple[list[Any], list[Observation | Problem]]:
+def parse_bulk(raw: bytes) -> Sliced[tuple[list[Any], list[Observation | Problem]]]:
     """The id that each row gives, if it is text, and the row or its fault."""
     body = parse(raw, BulkRequest)
     if len(body.streams) > limits.ROWS:
         raise limits.too_many(len(body.streams), 1)
     fields, ids, rows = _fields(body.include), [], list[Observation | Problem]()
     for index, value in enumerate(body.streams):
+        if index % _SLICE == _SLICE - 1:
+            yield
         given = value.get("stream") if isinstance(value, dict) else None
         ids.append(given if isinstance(given, str) and given.isprintable() else None)
         try:
@@ -97,6 +103,27 @@ def observed_body(observed: Observed, row: int = 0) -> dict[str, Any]:
         return _with_result(body, observed, row, last.seq)
     frames = enumerate(range(last.seq, record.next_seq))
     return body | {"results": [_with_result({}, observed, *frame) for frame in frames]}
+
+
+def encode_bulk(
+    ids: list[Any], groups: list[Observed], refused: dict[int, Problem]
+) -> Sliced[list[bytes]]:
+    """The reply in pieces, with the rows in the request's order."""
+    places = {r.index: (group, row) for group in groups for row, r in enumerate(group.requests)}
+
+    def result(index: int) -> dict[str, Any]:
+        if index in refused:
+            return {"stream": ids[index], "error": refused[index].fields()}
+        return observed_body(*places[index])
+
+    pieces: list[bytes] = []
+    for first in range(0, max(len(ids), 1), _SLICE):
+        if first:
+            yield
+        rows = encode([result(index) for index in range(len(ids))[first : first + _SLICE]])
+        pieces.append((b"," if first else b'{"results":[') + rows[1:-1])
+    pieces[-1] += b"]}"
+    return pieces
 
 
 def _with_result(body: dict[str, Any], observed: Observed, row: int, seq: int) -> dict[str, Any]:

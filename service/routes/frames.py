@@ -8,16 +8,16 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from starlette.types import Receive, Send
 
+from refh.slices import giving_way
 from service import binary, limits, messages, wire
 from service.bodies import Bodies, Reply
 from service.engine import Engine
 from service.intake import check_id
-from service.observation import Message, Observation, Observed
+from service.observation import Message, Observation
 from service.problems import Problem, as_problem
 from service.routes.documentation import StreamId, body_of, bulk_examples, observe_examples
 from service.schemas import BulkReply, BulkRequest, FrameReply, FramesReply, ObserveRequest
@@ -44,12 +44,12 @@ class FrameRoutes:
             sections = [*map(binary.section, groups)]
             sections += [binary.refusal(problem, index) for index, problem in refused.items()]
             return Reply([b"".join(sections)], binary.MEDIA_TYPE)
-        ids, rows = wire.parse_bulk(raw)
+        ids, rows = await giving_way(wire.parse_bulk(raw))
         groups, refused = await self._engine.observe_each(
             [row for row in rows if isinstance(row, Observation)]
         )
         refused |= {index: row for index, row in enumerate(rows) if isinstance(row, Problem)}
-        return Reply([wire.encode({"results": _in_order(ids, groups, refused)})])
+        return Reply(await giving_way(wire.encode_bulk(ids, groups, refused)))
 
     async def socket(self, stream: str, receive: Receive, send: Send) -> None:
         """Each message gets one reply, in order and in kind. A refusal leaves the socket open."""
@@ -79,14 +79,6 @@ class FrameRoutes:
             request.message = Message(body, is_binary)
         observed = await self._engine.observe(request)
         return observed.encoded or [messages.encode(observed, is_binary)]
-
-
-def _in_order(ids: list[Any], groups: list[Observed], refused: dict[int, Problem]) -> list[Any]:
-    results = {n: {"stream": ids[n], "error": problem.fields()} for n, problem in refused.items()}
-    for group in groups:
-        for row, request in enumerate(group.requests):
-            results[request.index] = wire.observed_body(group, row)
-    return [results[index] for index in range(len(ids))]
 
 
 def add_frame_routes(router: APIRouter, engine: Engine, routes: FrameRoutes) -> None:
