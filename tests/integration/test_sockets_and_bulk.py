@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from benchmarks.processes import service, wait_until
@@ -118,6 +119,20 @@ def test_a_socket_answers_in_order_and_outlives_its_refusals(socket, http, strea
     assert ask(socket, {"frames": [ONES] * 3000})["results"][-1]["seq"] == 3050
     http.delete(f"/streams/{stream}")
     assert ask(socket, {"counts": ONES, "seq": 3051})["code"] == "unknown_stream"
+
+
+def test_a_socket_closes_with_a_reason(files, tmp_path):
+    with service(tmp_path, files / "refh.safetensors") as daemon:
+        address = f"ws{daemon.url[4:]}/streams/s/ws"
+        with connect(address, proxy=None) as large, connect(address, proxy=None) as idle:
+            # The head of a binary message is enough for its length to be refused.
+            large.socket.sendall(b"\x82\xff" + (limits.BODY_BYTES + 1).to_bytes(8) + b"mask")
+            with pytest.raises(ConnectionClosed, match="received 1009"):
+                large.recv(60)
+            assert ask(idle, {"counts": ONES})["seq"] == 0
+            daemon.process.terminate()
+            with pytest.raises(ConnectionClosed, match="received 1012"):
+                idle.recv(60)
 
 
 def test_mangled_messages_give_no_500_and_harm_no_stream(socket, http, stream):
