@@ -34,7 +34,7 @@ def write(measures: Measures, stem: Path) -> None:
         colours = ["#aaa" if name in (FLOOR, *PEERS.values()) else "#1f6fb2" for name in panel]
         labels = [f"{name}: {ratio.median:.2f}" for name, ratio in panel.items()]
         axes.barh(labels, middles, xerr=spread, color=colours, error_kw={"linewidth": 0.8})
-        axes.set_xlim(0, 1.3 * max(middles))
+        axes.set_xlim(left=0)
         axes.set_title(title, loc="left", fontsize=10)
         axes.invert_yaxis()
         axes.tick_params(labelsize=8)
