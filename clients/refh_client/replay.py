@@ -113,6 +113,8 @@ def _summary(result: Json, chunk: int) -> list[str]:
         f"Round trip for {chunk} frame{'s' * (chunk > 1)}: median {latency['median']:.2f} ms, "
         f"p99 {latency['p99']:.2f} ms, max {latency['max']:.2f} ms",
     ]
+    if not scores["frames"]:
+        lines.insert(1, "It stopped before the held-out part. --seconds starts there.")
     if result["late_requests"] is not None:
         lines.append(f"Replies that came after the next request was due: {result['late_requests']}")
     return lines

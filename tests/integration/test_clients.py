@@ -1,6 +1,8 @@
 import asyncio
 import inspect
+import signal
 import socket
+import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +10,10 @@ import pytest
 from scipy.io import savemat
 
 import training
+from benchmarks.processes import wait_until
 from refh_client import AsyncClient, Client, ClientError, ServiceError, UnreachableError
 from tests.builders import assert_same
-from tests.processes import assert_mistake, run, run_json
+from tests.processes import assert_mistake, command, environment, run, run_json
 
 
 @pytest.fixture
@@ -114,6 +117,35 @@ def test_replay_in_real_time(url, files, stream):
     assert "Streamed 10 frames" in result.stdout
     assert "R² vel_x" in result.stdout
     assert_mistake(run("refh_client.replay", files / "data.npz", *options), "in use")
+
+
+@pytest.mark.parametrize(
+    ("options", "wanted"),
+    [((), "before the held-out part"), (("--loop", "--seconds", 0.5), "Streamed 10 frames")],
+)
+def test_ctrl_c_ends_a_replay_with_its_report(url, http, files, stream, options, wanted):
+    line = command("refh_client.replay", files / "data.npz", "--url", url, "--stream", stream)
+    line += ["--realtime", *map(str, options)]
+    with subprocess.Popen(
+        line,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=environment(),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as replay:
+        passes = set()
+
+        def under_way():
+            if (state := http.get(f"/streams/{stream}").json()).get("next_seq", 0) > 2:
+                passes.add(state["incarnation"])
+            return len(passes) > ("--loop" in options)
+
+        try:
+            wait_until(under_way)
+        finally:
+            replay.send_signal(signal.SIGINT)
+        assert wanted in replay.communicate(timeout=60)[0]
+    assert replay.returncode == 0
 
 
 def test_replay_mistakes(url, closed_url, files, recording, tmp_path):
