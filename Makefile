@@ -95,7 +95,7 @@ paper: gpu
 
 # The dev extra has what FALCON's loader and evaluator need, without its tools for downloads.
 .venv/dev.stamp: .venv/base.stamp
-	.venv/bin/python -m pip install -q $(CONSTRAINTS) -e '.[dev,lsl,ray,tables,vendors]'
+	.venv/bin/python -m pip install -q $(CONSTRAINTS) -e '.[dev,lsl,onnx,ray,tables,vendors]'
 	.venv/bin/python -m pip install -q $(CONSTRAINTS) --no-deps falcon-challenge
 	touch $@
 

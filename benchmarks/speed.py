@@ -91,8 +91,10 @@ def time_step(channels: int) -> None:
         harmonium.W_yz.T,
         core.predictor.W,
         core.decoder.W,
-        core.decoder.V,
     ]
+    decoder = core.decoder
+    if decoder.has_perceptron:
+        matrices += [decoder.W_project, decoder.W_first, *decoder.W_deeper, decoder.W_last]
     products = [(np.ones((STREAMS, len(matrix)), np.float32), matrix) for matrix in matrices]
     with threadpool_limits(1, "blas"):
         products_s, batch_s, alone_s = race(

@@ -30,6 +30,7 @@ from refh.models import KINDS
 from refh.recentring import Recentring
 from refh.scaling import Scaler
 from refh.tracking import Tracker
+from refh.uncertainty import Uncertainty
 from refh.watchdog import Watchdog
 
 FORMAT = "refh-checkpoint"
@@ -50,6 +51,7 @@ _OPTIONAL_GROUPS = {
     "guards": Guards,
     "recentring": Recentring,
     "scaler": Scaler,
+    "uncertainty": Uncertainty,
 }
 """The classes of the fields of `Core` that can be None."""
 

@@ -23,6 +23,7 @@ from refh.recentring import Recentring
 from refh.scaling import Scaler
 from refh.screening import screen
 from refh.tracking import Tracker
+from refh.uncertainty import Uncertainty
 from refh.watchdog import Watchdog, WatchdogState
 from refh.weights import Slot, Stage, Weights
 
@@ -51,6 +52,7 @@ class Parts(NamedTuple, Generic[T]):
     guards: T
     own_prediction: T  # the same on the model's scale, if there is a tracker
     scaler: T
+    uncertainty: T
     recentring: T
 
 
@@ -100,6 +102,7 @@ class Core:
     guards: Guards | None = None
     recentring: Recentring | None = None
     scaler: Scaler | None = None
+    uncertainty: Uncertainty | None = None
 
     @property
     def stages(self) -> Parts[Stage]:
@@ -115,6 +118,7 @@ class Core:
             guards=self.guards or lacking,
             own_prediction=lacking if self.tracker is None else Slot(self.tracker.mean),
             scaler=self.scaler or lacking,
+            uncertainty=self.uncertainty or lacking,
             recentring=self.recentring or lacking,
         )
 
@@ -195,6 +199,13 @@ class Core:
         """Return the model with its decoder's targets left as they are."""
         origins = np.delete(self.origins, self.places.recentring, axis=1)
         return replace(self, recentring=None, origins=origins)
+
+    def with_uncertainty(self, uncertainty: Uncertainty | None) -> "Core":
+        """Return the model with this uncertainty or with none, and origins that suit it."""
+        changed = replace(self, uncertainty=uncertainty)
+        starts = changed.parts(changed.initial_state(len(self.origins)))
+        parts = self.parts(self.origins)._replace(uncertainty=starts.uncertainty)
+        return replace(changed, origins=join(list(parts)))
 
     def with_scaler(self, scaler: Scaler | None) -> "Core":
         """Return the tracked model with this scaler or with none, and origins that suit it."""

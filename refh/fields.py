@@ -32,6 +32,8 @@ class Step:
         probabilities: By category and then by class; empty if the model decodes no category.
         alerts: The names of what is wrong with the input, such as `no_input`. For many frames, a
             list of those for each.
+        decoded_sd: (K,) standard deviations of the errors in `decoded`, with NaN for a category;
+            None if the checkpoint has no measure of them.
     """
 
     decoded: Floats
@@ -41,6 +43,7 @@ class Step:
     surprise: Floats
     probabilities: dict[str, dict[str, Floats]] = field(default_factory=dict)
     alerts: list[Any] = field(default_factory=list)
+    decoded_sd: Floats | None = None
 
 
 @dataclass(slots=True)
@@ -87,6 +90,12 @@ class OutputField:
 
 def _decoded(core: Core, transition: Transition) -> Array:
     return core.outputs.decode(transition.reading.targets)
+
+
+def _decoded_sd(core: Core, transition: Transition) -> Array | None:
+    if core.uncertainty is None:
+        return None
+    return core.uncertainty.decoded_sd(transition.reading.state[:, core.places.uncertainty])
 
 
 def _probabilities(core: Core, transition: Transition) -> Array | None:
@@ -161,6 +170,13 @@ _ROWS = (
         description="Nats per observed channel.",
         per="frame",
         compute=_surprise,
+        optional=True,
+    ),
+    OutputField(
+        name="decoded_sd",
+        description="The standard deviation of each decoded value's error. A category's is null.",
+        per="output",
+        compute=_decoded_sd,
         optional=True,
     ),
     OutputField(

@@ -69,6 +69,14 @@ class Outputs(Weights):
                 columns.append(_angle(own, PERIODS[output_type], start=self.numbers[place.start]))
         return join(columns)
 
+    def difference(self, first: Floats, second: Floats) -> Floats:
+        """Return (T, K) outputs less others. Two angles differ by the shorter way round."""
+        differences: Floats = first - second
+        for column, output_type in enumerate(self.types):
+            if output_type in PERIODS:
+                differences[:, column] = wrapped(differences[:, column], PERIODS[output_type])
+        return differences
+
     def probabilities(self, targets: Array) -> Array | None:
         """Return the probability of each class of each category, or None if there is none."""
         if "category" not in self.types:
@@ -81,6 +89,11 @@ class Outputs(Weights):
                 odds = xp.exp(logits - xp.amax(logits, 1)[:, None])
                 columns.append(odds / odds.sum(1)[:, None])
         return join(columns)
+
+
+def wrapped(angles: Floats, period: float) -> Floats:
+    """Return the same angles, each within half a period of zero."""
+    return (angles + period / 2) % period - period / 2
 
 
 def _angle(targets: Array, period: float, start: Array) -> Array:

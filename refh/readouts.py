@@ -1,10 +1,12 @@
 """The read-outs: from a model's features to the behaviour, and to the next frame."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from refh.arrays import Array, Floats, join, namespace
+from refh.arrays import Array, Floats, join, namespace, sigmoid
 from refh.families import Family
 from refh.weights import Stage
 
@@ -22,13 +24,22 @@ def running_average_decays(
     return [decay ** (bin_s / 0.05) for decay in per_50_ms]
 
 
+def gelu(x: Array) -> Array:
+    """Return the sigmoid form of the Gaussian error linear unit, a rectifier with a smooth knee."""
+    return x * sigmoid(1.702 * x)
+
+
 @dataclass(frozen=True, eq=False)
 class Decoder(Stage):
-    """Gives R targets from D running averages of F inputs: linearly, and through U rectified units.
+    """Gives R targets from running averages of F inputs: linearly, and through a perceptron.
 
     The inputs are the features and, if there is a `ceiling`, the counts. Averaging commutes with a
-    linear map, so a stream carries D (R + U) projected traces and not D copies of the inputs. A
-    decay of zero is the term for the inputs themselves.
+    linear map, so a stream carries projected traces and not copies of the inputs:
+
+    1. D terms of R + U traces, which are added up. A decay of zero is the term for the inputs
+       themselves. The U are rectified units, which only checkpoints of format version 1 have.
+    2. If there is a perceptron, A averages of P projections. It reads them side by side, through
+       M layers of L units.
     """
 
     W: Array  # (F, D (R + U))
@@ -39,9 +50,34 @@ class Decoder(Stage):
     V: Array  # (U, R)
     terms: int  # D
 
+    # The perceptron, all of which is None if there is none.
+    W_project: Array = None  # (F, P)
+    project_decay: Array = None  # (A P,), per frame
+    W_first: Array = None  # (A P, L)
+    W_deeper: Array = None  # (M - 1, L, L)
+    b_layers: Array = None  # (M, L)
+    W_last: Array = None  # (L, R)
+
+    @property
+    def has_perceptron(self) -> bool:
+        """Whether a perceptron adds to the targets."""
+        return self.W_project is not None
+
     @property
     def size(self) -> int:
-        return len(self.decay)
+        return len(self.trace_decays)
+
+    @cached_property
+    def trace_decays(self) -> Array:
+        """The decay of every trace: those of the terms, and then those of the perceptron."""
+        if not self.has_perceptron:
+            return self.decay
+        return namespace(self.decay).concatenate([self.decay, self.project_decay])
+
+    def with_input_rows(self, convert: Callable[[Array], Array]) -> "Decoder":
+        """Return the decoder with each matrix that has a row for each input converted."""
+        W_project = convert(self.W_project) if self.has_perceptron else None
+        return replace(self, W=convert(self.W), W_project=W_project)
 
     def inputs(self, features: Array, counts: Array) -> Array:
         """Return the (B, F) centred inputs."""
@@ -52,22 +88,39 @@ class Decoder(Stage):
 
     def drive(self, features: Array, counts: Array) -> Array:
         """Return what one frame adds to the traces."""
-        return self.inputs(features, counts) @ self.W
+        return self.project(self.inputs(features, counts))
+
+    def project(self, inputs: Array, rows: slice = slice(None)) -> Array:
+        """Return what the centred inputs in these `rows` of the weights add to the traces."""
+        linear = inputs @ self.W[rows]
+        if not self.has_perceptron:
+            return linear
+        averages = len(self.project_decay) // self.W_project.shape[1]
+        return join([linear] + averages * [inputs @ self.W_project[rows]])
 
     def step(self, traces: Array, features: Array, counts: Array) -> Array:
         """Return the traces after one frame."""
-        return self.decay * traces + self.drive(features, counts)
+        return self.trace_decays * traces + self.drive(features, counts)
 
     def targets(self, traces: Array) -> Array:
-        """Return the (B, R) targets: the sum of the D terms, with its U units rectified."""
+        """Return the (B, R) targets: the sum of the D terms, and of any units' outputs."""
         units, targets = self.V.shape
         term_size = targets + units
         total = self.b
         for term in range(self.terms):
             total = total + traces[:, term * term_size : (term + 1) * term_size]
-        if units == 0:
-            return total
-        return total[:, :targets] + total[:, targets:].clip(min=0) @ self.V
+        if units:
+            total = total[:, :targets] + total[:, targets:].clip(min=0) @ self.V
+        if self.has_perceptron:
+            total = total + self._perceptron(traces[:, len(self.decay) :])
+        return total
+
+    def _perceptron(self, averages: Array) -> Array:
+        """Return what the perceptron adds to the targets, given its (B, A P) traces."""
+        units = averages
+        for W, b in zip([self.W_first, *self.W_deeper], self.b_layers, strict=True):
+            units = gelu(units @ W + b)
+        return units @ self.W_last
 
 
 def intercepts_at(mean: Floats, family: Family, carry: float) -> Floats:

@@ -1,6 +1,7 @@
 """Running a model without input: forecasts, and samples in either direction of time."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -8,8 +9,10 @@ from refh.arrays import Floats, as_bytes, as_rows
 from refh.backends import Backend
 from refh.core import Core
 from refh.errors import OptionError
+from refh.models.blend import Blend
 from refh.models.harmonium import REFH
 from refh.pausing import Pausable
+from refh.readouts import Decoder
 
 _BLOCK_STEPS = 64
 _BLOCK_FRAMES = 4096
@@ -134,23 +137,45 @@ def _draw_reverse(
     dynamics = core.dynamics
     decoder = core.decoder
     assert isinstance(dynamics, REFH)
-    hidden = dynamics.features(core.parts(state).dynamics)
+    hidden = dynamics.hidden(core.parts(state).dynamics)
     drives: list[Floats] = []
     at_a_time = max(min(_BLOCK_STEPS, _BLOCK_FRAMES // len(frames)), 1)
     for first in range(0, steps, at_a_time):
         block_steps = min(at_a_time, steps - first)
         block, means = dynamics.draw_backwards(hidden, block_steps, core.family, rng)
         frames[:, first : first + block_steps] = block.swapaxes(0, 1)
-        drives.extend(map(decoder.drive, means[:-1], block))
+        drives.extend(map(partial(_drive_of_hidden, decoder), means[:-1], block))
         hidden = means[-1]
+    if isinstance(dynamics, Blend):
+        _add_drives_of_network(dynamics, decoder, frames, drives)
     # The decoder's averages run forward in time, so from the last frame drawn to the first.
     # They start as if the earliest hidden means had always held.
-    traces = drives[-1] / (1 - decoder.decay)
+    traces = drives[-1] / (1 - decoder.trace_decays)
     decoded = []
     for drive in reversed(drives):
-        traces = decoder.decay * traces + drive
+        traces = decoder.trace_decays * traces + drive
         decoded.append(core.decode(traces))
     return decoded[::-1]
+
+
+def _drive_of_hidden(decoder: Decoder, hidden: Floats, counts: Floats) -> Floats:
+    """Return the decoder's drive, with any features beyond the hidden means at their centres."""
+    others = decoder.centre[hidden.shape[1] : len(decoder.centre) - len(decoder.ceiling)]
+    features = np.hstack([hidden, np.tile(others, (len(hidden), 1))])
+    drive: Floats = decoder.drive(features, counts)
+    return drive
+
+
+def _add_drives_of_network(
+    blend: Blend, decoder: Decoder, frames: Floats, drives: list[Floats]
+) -> None:
+    """Run a blend's network forward through reverse samples, and add its part to the drives."""
+    network = blend.network
+    rows = blend.network_features
+    memory = np.zeros((len(frames), network.size), dtype=np.float32)
+    for step in reversed(range(len(drives))):
+        memory = network.step(memory, frames[:, step])
+        drives[step] += decoder.project(network.features(memory) - decoder.centre[rows], rows)
 
 
 def _check_integer(name: str, value: int, least: int) -> None:

@@ -37,7 +37,9 @@ def screen(core: "Core", before: "Parts[Array]", counts: Array) -> Screened:
             "drift": core.monitor.drifts(monitor),
         }
         watchdog = core.watchdog.step(before.watchdog, _any(~missing, like=counts), raised)
-        return Screened(counts, before._replace(monitor=monitor, watchdog=watchdog))
+        uncertainty = _uncertainty_step(core, before, missing)
+        after = before._replace(monitor=monitor, watchdog=watchdog, uncertainty=uncertainty)
+        return Screened(counts, after)
 
     was_sent = ~missing
     observed = was_sent
@@ -80,6 +82,7 @@ def screen(core: "Core", before: "Parts[Array]", counts: Array) -> Screened:
         watchdog=core.watchdog.step(before.watchdog, _any(usable, like=counts), raised),
         tracker=tracked.state,
         guards=verdict.state,
+        uncertainty=_uncertainty_step(core, before, ~usable),
         recentring=_recentring_step(core, before, tracked),
     )
     cut = xp.minimum(frame.mapped, core.guards.ceiling)
@@ -103,6 +106,13 @@ def has_drifted(core: "Core", scaler_state: Array, monitor_state: Array) -> Arra
 def _with_features(frames: Array, features: Array) -> Array:
     """Return (B, N + M) frames with these (B, M) columns in place of their last."""
     return join([frames[:, : -features.shape[1]], features])
+
+
+def _uncertainty_step(core: "Core", before: "Parts[Array]", missing: Array) -> Array:
+    """Tell the uncertainty which channels the model lacks in this frame, if the model has one."""
+    if core.uncertainty is None:
+        return before.uncertainty
+    return core.uncertainty.step(before.uncertainty, missing)
 
 
 def _recentring_step(core: "Core", before: "Parts[Array]", tracked: Tracked) -> Array:

@@ -35,6 +35,7 @@ QUICK = {
     "rnn": {"hidden": 16, "updates": 100},
     "lstm": {"hidden": 16, "updates": 100, "layers": 2},
     "gru": {"hidden": 16, "updates": 100},
+    "blend": {"hidden": 24, "updates": 200},
 }
 
 
@@ -123,7 +124,7 @@ def quick_fit(recording, kind="refh", device="cpu", **options):
 
 def without_tracker(model):
     """The model as the first release stored it."""
-    core = replace(model.core, tracker=None, guards=None, recentring=None)
+    core = replace(model.core, uncertainty=None, tracker=None, guards=None, recentring=None)
     return refh.Model(replace(core, origins=core.origins[:, : core.size]), model.info)
 
 

@@ -14,6 +14,7 @@ from refh.errors import OptionError
 from refh.io.options import split_keys
 from training.cli.arguments import Data, takes_several_data
 from training.cli.fit_flags import DeviceFlag, takes_fit_flags
+from training.comparison.external import parse_externals
 from training.comparison.inputs import read_inputs
 from training.learning.kinds import DEFAULT_COMPARED_KINDS, KIND_SPECS
 from training.learning.options import FitOptions, options_for_comparison
@@ -53,6 +54,14 @@ def compare(
             f"Default: {FitOptions.holdout}, or 0 with --test."
         ),
     ] = None,
+    external: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=FILE",
+            help="Add your own decoder, from a file of its estimates with a row for each frame "
+            "and a column for each output. Repeat it for several.",
+        ),
+    ] = None,
     *,
     choices: dict[str, Any],
     device: DeviceFlag = "auto",
@@ -66,17 +75,19 @@ def compare(
     Example:
       python -m training.compare session.nwb --out comparison
       python -m training.compare monday.nwb --test friday.nwb --out comparison
+      python -m training.compare session.nwb --external mine=estimates.csv --out comparison
     """
     kinds = _parse_kinds(models)
     holdout = _choose_holdout(holdout, has_test=test is not None)
     fits = [options_for_comparison(kind, choices | {"holdout": holdout}) for kind in kinds]
     seconds = _parse_seconds(label_seconds)
+    external_files = parse_externals(external or [])
     report_path = out / "report.html"
     test_data = None if test is None else Data(test, data[0].options)
     for each in data if test_data is None else [*data, test_data]:
-        each.check_output("--out", report_path)
-        each.check_output("--out", out / "results.csv")
-    inputs = read_inputs(data, test_data, holdout, choices["family"])
+        each.check_output("--out", report_path, *external_files.values())
+        each.check_output("--out", out / "results.csv", *external_files.values())
+    inputs = read_inputs(data, test_data, holdout, choices["family"], external_files)
 
     # Imported late, so that --help and a mistyped option do not wait for torch and matplotlib.
     from training.comparison.figures import draw_figures

@@ -19,7 +19,7 @@ MEDIA_TYPE = "application/vnd.refh"
 
 VERSION = 2
 FIRST_VERSION = 1
-"""It has no `new_trial`, `behavior`, `time_s` or `alerts`."""
+"""It has no `new_trial`, `behavior`, `time_s`, `alerts` or `decoded_sd`."""
 
 _MAGIC = b"rf"
 _REFUSE_GAP = 1
@@ -34,7 +34,16 @@ _NO_SEQ = -1
 _SEQ_LIMIT = 2**53
 _FLOAT32 = np.dtype("<f4")
 
-_SLOT_NAMES = ("decoded", "filtered", "prediction", "hidden", "surprise", "probabilities", "alerts")
+_SLOT_NAMES = (
+    "decoded",
+    "filtered",
+    "prediction",
+    "hidden",
+    "surprise",
+    "probabilities",
+    "alerts",
+    "decoded_sd",
+)
 """The fields of a binary reply, in its order. A later service may add more, which are skipped."""
 _FIRST_VERSION_SLOTS = 6
 _SLOTS = tuple(field for name in _SLOT_NAMES for field in FIELDS if field.name == name)
@@ -81,6 +90,9 @@ def pack(
     flags = include_flags(include)
     names = [model or "", *stream_ids]
     if flags is None or not all(name.isprintable() for name in names):
+        return None
+
+    if version == FIRST_VERSION and "decoded_sd" in include:
         return None
 
     label_names, label_values = _label_table(annotations.behavior)
@@ -135,8 +147,9 @@ def unpack(raw: bytes, include: Sequence[str], single: bool) -> Iterator[tuple[i
             for place, *_ in entries:
                 yield place, ServiceError(section.status, text)
             continue
-        output_names = tuple(text["output_names"]) if "decoded" in include else ()
         outputs = _read_outputs(raw, section, text, include, single)
+        has_outputs = outputs[0]["decoded"] is not None or outputs[0]["decoded_sd"] is not None
+        output_names = tuple(text["output_names"]) if has_outputs else ()
         for (place, missed, seq, incarnation), fields in zip(entries, outputs, strict=True):
             step = Step(
                 seq=seq,
@@ -233,7 +246,7 @@ def _read_outputs(
     offset = section.values_start
     widths = chain(section.widths, repeat(0))  # An earlier service has fewer slots.
     for field, width in zip(_SLOTS, widths, strict=False):
-        if _is_absent(field, width, include):
+        if _is_absent(field, width, include, model):
             for fields in outputs:
                 fields[field.name] = _absent_value(field, section.frames, single)
             continue
@@ -252,10 +265,12 @@ def _read_outputs(
     return outputs
 
 
-def _is_absent(field: Field, width: int, include: Sequence[str]) -> bool:
+def _is_absent(field: Field, width: int, include: Sequence[str], model: Json) -> bool:
     """Tell whether a reply lacks a field. A model without outputs decodes an empty array."""
     if width > 0:
         return False
+    if model["output_names"]:
+        return True
     return field.layout is not Layout.BY_OUTPUT or field.name not in include
 
 

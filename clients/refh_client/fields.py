@@ -48,6 +48,7 @@ FIELDS = (
     Field("prediction", Layout.VECTOR, include_bit=4, default=True),
     Field("hidden", Layout.VECTOR, include_bit=8),
     Field("surprise", Layout.SCALAR, include_bit=16),
+    Field("decoded_sd", Layout.BY_OUTPUT, include_bit=32),
     Field("probabilities", Layout.BY_CLASS, include_bit=None),  # It comes with `decoded`.
     Field("alerts", Layout.NAMES, include_bit=None),  # Every reply has it.
 )

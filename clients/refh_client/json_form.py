@@ -53,7 +53,7 @@ def parse_stream_result(reply: Json) -> StreamResult:
     step = Step(
         seq=frames[0]["seq"],
         missed=reply.get("missed", 0),
-        output_names=tuple(frames[0].get("decoded", ())),
+        output_names=tuple(frames[0].get("decoded") or frames[0].get("decoded_sd") or ()),
         model_hash=reply.get("model_hash"),
         **fields,
     )

@@ -21,7 +21,7 @@ from refh_client.fields import DEFAULT_INCLUDE
 from refh_client.known_streams import KnownStreams
 from refh_client.messages import Lock, Operation, Request, Response, socket_path, stream_path
 from refh_client.numbering import GivenFrames, NumberedFrames
-from refh_client.results import Step, StreamResult, decoded_by_name
+from refh_client.results import Step, StreamResult, in_order
 from refh_client.retries import Attempts
 
 _Encode: TypeAlias = Callable[[int], bytes | str]
@@ -190,10 +190,10 @@ class Observer:
             return result
         step = result.step
         kept_order = self._positions[stream].output_names
-        if step.decoded is None or step.output_names == kept_order:
+        if step.output_names in ((), kept_order):
             return step
         names = tuple(name for name in kept_order if name in step.output_names)
-        return replace(step, output_names=names, decoded=decoded_by_name(step, names))
+        return in_order(step, names)
 
     def _body(self, encode: _Encode, new_fields: list[str]) -> bytes | str:
         """Encode a request in the form that the service is expected to read."""

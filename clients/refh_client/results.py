@@ -4,7 +4,7 @@ The shapes are given for N channels, H hidden units and K decoded outputs.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,8 +25,9 @@ class Step:
     Attributes:
         seq: The index of the first frame in its stream.
         missed: How many frames were lost since the previous step. The filter never saw them.
-        output_names: The name of each decoded output. It is empty without `decoded`. If the stream
-            is moved to another model, each output keeps its place, and any new ones follow.
+        output_names: The name of each decoded output. It is empty without `decoded` or
+            `decoded_sd`. If the stream is moved to another model, each output keeps its place, and
+            any new ones follow.
         decoded: (K,), the estimate of each output.
         filtered: (N,), the expected counts of this frame.
         prediction: (N,), the expected counts of the next frame.
@@ -38,12 +39,14 @@ class Step:
             says. For many frames, a list of those for each.
         model_hash: The hash of the checkpoint that gave the outputs. It changes when anyone moves
             the stream to another model.
+        decoded_sd: (K,), the standard deviation of each decoded value's error. It is NaN for a
+            category, and None if the checkpoint has no measure of it.
     """
 
     seq: int
     missed: int
     output_names: tuple[str, ...]
-    # Each attribute from here to `alerts` has a row in `fields.FIELDS`.
+    # Each attribute from here on, but for `model_hash`, has a row in `fields.FIELDS`.
     decoded: Floats | None
     filtered: Floats | None
     prediction: Floats | None
@@ -52,6 +55,15 @@ class Step:
     probabilities: dict[str, dict[str, Floats]]
     alerts: list[Any] = field(default_factory=list)
     model_hash: str | None = None
+    decoded_sd: Floats | None = None
+
+
+def in_order(step: Step, names: tuple[str, ...]) -> Step:
+    """Return the step with its outputs in the order of `names`, all of which it has."""
+    columns = [step.output_names.index(name) for name in names]
+    decoded = None if step.decoded is None else step.decoded[..., columns]
+    decoded_sd = None if step.decoded_sd is None else step.decoded_sd[..., columns]
+    return replace(step, output_names=names, decoded=decoded, decoded_sd=decoded_sd)
 
 
 def decoded_by_name(step: Step, names: Sequence[str]) -> Floats:

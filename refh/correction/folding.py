@@ -1,7 +1,8 @@
 """Folding linear changes into a decoder's weights, so that serving needs nothing new.
 
 A `Decoder` has D terms, each a running average with its own decay. In each term come first the
-traces of its R targets, and then those of its U rectified units.
+traces of its R targets, and then those of its U rectified units. The traces of any perceptron
+follow the last term, and are left as they are.
 """
 
 from dataclasses import replace
@@ -19,8 +20,7 @@ def with_count_inputs(core: Core) -> Core:
     if len(decoder.ceiling) > 0:
         return core
     widened = replace(
-        decoder,
-        W=np.pad(decoder.W, [(0, len(core.own_mean)), (0, 0)]),
+        decoder.with_input_rows(lambda W: np.pad(W, [(0, len(core.own_mean)), (0, 0)])),
         centre=np.append(decoder.centre, core.own_mean),
         ceiling=core.own_ceiling,
     )
@@ -37,9 +37,10 @@ def with_mixed_targets(core: Core, mix: Floats, constant: Floats) -> Core:
 
     def mixed(rows: Floats) -> Floats:
         """Mix rows that are laid out as the traces are."""
-        terms = rows.reshape(len(rows), old.terms, old_width + units)
+        in_terms, beyond = np.hsplit(rows, [len(old.decay)])
+        terms = in_terms.reshape(len(rows), old.terms, old_width + units)
         parts = [terms[:, :, :old_width] @ mix, terms[:, :, old_width:]]
-        return np.concatenate(parts, axis=2).reshape(len(rows), -1)
+        return np.hstack([np.concatenate(parts, axis=2).reshape(len(rows), -1), beyond])
 
     decoder = replace(
         old,
@@ -47,6 +48,7 @@ def with_mixed_targets(core: Core, mix: Floats, constant: Floats) -> Core:
         decay=np.repeat(_decays_of(old), mix.shape[1] + units),
         b=np.append(old.b[:old_width] @ mix + constant, old.b[old_width:]),
         V=old.V @ mix,
+        W_last=old.W_last @ mix if old.has_perceptron else None,
     )
     return _with_decoder(core, decoder, traces=mixed(core.parts(core.origins).traces))
 
@@ -62,11 +64,10 @@ def with_added_average(core: Core, decay: float, weights: Floats, average: Float
     traces = core.parts(core.origins).traces
     term_size = len(decoder.b)
     if not np.isclose(_decays_of(decoder), decay).any():
-        one_more = [(0, 0), (0, term_size)]
-        traces = np.pad(traces, one_more)
+        traces = np.insert(traces, [len(decoder.decay)] * term_size, 0, axis=1)
         decoder = replace(
             decoder,
-            W=np.pad(decoder.W, one_more),
+            W=np.pad(decoder.W, [(0, 0), (0, term_size)]),
             decay=np.append(decoder.decay, np.full(term_size, decay)),
             terms=decoder.terms + 1,
         )
@@ -82,7 +83,7 @@ def with_added_average(core: Core, decay: float, weights: Floats, average: Float
 
 def _decays_of(decoder: Decoder) -> Floats:
     """Return the decay of each term. A decoder with no targets has none stored, and gives zeros."""
-    if decoder.size == 0:
+    if len(decoder.decay) == 0:
         return np.zeros(decoder.terms)
     return np.asarray(decoder.decay.reshape(decoder.terms, -1)[:, 0])
 

@@ -2,6 +2,7 @@
 
 from refh.models.averages import Averages
 from refh.models.base import Dynamics
+from refh.models.blend import Blend
 from refh.models.harmonium import REFH, Harmonium
 from refh.models.kalman import Kalman
 from refh.models.recurrent import GRU, LSTM, RNN
@@ -20,5 +21,6 @@ KINDS: dict[str, type[Dynamics]] = {
     "rnn": RNN,
     "lstm": LSTM,
     "gru": GRU,
+    "blend": Blend,
 }
 """The class that runs each kind. Serving needs no more; `training.learning.kinds` has the rest."""

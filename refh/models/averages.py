@@ -21,9 +21,9 @@ class Averages(Dynamics):
 
     def step(self, state: Array, counts: Array) -> Array:
         frame = (namespace(counts).minimum(counts, self.ceiling) - self.mean) / self.sd
-        before = state.reshape(len(state), len(self.decays), -1)
+        before = state.reshape(-1, len(self.decays), len(self.mean))
         after = self.decays * before + (1 - self.decays) * frame[:, None]
-        return after.reshape(len(state), -1)
+        return after.reshape(-1, self.size)
 
     def features(self, state: Array) -> Array:
         return state

@@ -15,7 +15,8 @@ class Dynamics(Stage):
 
     A subclass is a frozen dataclass, and its fields are what a checkpoint stores. It gives `size`,
     `step` and `features`. On the CPU its methods are replayed from a `refh.tape.Tape`, so they must
-    not branch on values, write in place, index by an array, or use array methods that copy.
+    not branch on values, write in place, index by an array, or use array methods that copy. Nor may
+    they take `len` of a batch, which would fix its size in an exported graph.
     """
 
     directions: ClassVar[tuple[str, ...]] = ("forward",)

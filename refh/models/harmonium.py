@@ -59,12 +59,11 @@ class Harmonium(Dynamics):
         return family.mean(z @ self.W_yz.T + self.b_y, self.cap_y)
 
     def step(self, state: Array, counts: Array) -> Array:
-        batch = len(state)
         units = len(self.b_z)
         # `up` for both copies in one product, so that W_uz is read from memory once.
-        recurrent = state[:, :-1].reshape(2 * batch, units) @ self.W_uz
+        recurrent = state[:, :-1].reshape(-1, units) @ self.W_uz
         drive = counts @ self.W_yz + self.b_z
-        both = sigmoid(recurrent.reshape(batch, 2, units) + drive[:, None])
+        both = sigmoid(recurrent.reshape(-1, 2, units) + drive[:, None])
         older = both[:, 0]
         younger = both[:, 1]
 

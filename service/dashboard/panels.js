@@ -41,6 +41,7 @@ export class Panels {
     const rates = values((frame) => frame.filtered ?? frame.prediction);
     const hidden = values((frame) => frame.hidden);
     const decoded = values((frame) => frame.decoded);
+    const sds = values((frame) => frame.decoded_sd);
     const labels = values((frame) => frame.behavior);
     const surprise = values((frame) => frame.surprise);
     const missed = values((frame) => frame.counts.every((count) => count === null));
@@ -48,7 +49,7 @@ export class Panels {
     plots.counts.show(times, counts);
     plots.rates.show(times, rates, counts);
     plots.hidden?.show(times, hidden);
-    plots.decoded?.show(times, decoded, labels);
+    plots.decoded?.show(times, decoded, labels, sds);
     plots.decoded?.name(laneTitles(this.model, history.newest()));
     plots.surprise.show(times, surprise, missed);
     plots.cursor?.show(cursorPoints(decoded));

@@ -37,6 +37,10 @@ const LEAST_LANE_HEIGHT = 52;
 const LANE_TITLE_HEIGHT = 17;
 const LANE_FOOT_HEIGHT = 3;
 const LABEL_DASHES = [4, 3];
+/** A band reaches this many standard deviations to each side, and so holds 90% of true values. */
+const BAND_SDS = 1.645;
+/** The band's opacity, as the last two digits of a hexadecimal colour. */
+const BAND_ALPHA = "33";
 /** The cursor's axes extend beyond its points by this fraction of their range. */
 const CURSOR_MARGIN = 0.1;
 const CURSOR_RADIUS = 6;
@@ -172,7 +176,7 @@ export class Picture {
   }
 }
 
-/** Each output's trace and its labels, in a lane with its own scale. The first is at the top. */
+/** Each output's trace, band and labels, in a lane with its own scale. The first is at the top. */
 export class Traces extends Chart {
   constructor(container, { count, timeRange }) {
     const margins = TOP_PADDING + X_AXIS_HEIGHT;
@@ -180,9 +184,14 @@ export class Traces extends Chart {
     const lanes = { count, height: (height - margins) / count };
     const scales = { x: timeScale(timeRange) };
     const series = [{}];
+    const bands = [];
     for (let lane = 0; lane < count; lane++) {
       const scale = `lane${lane}`;
       scales[scale] = { range: (_chart, least, most) => laneRange(lane, lanes, least, most) };
+      const edge = { scale, stroke: "transparent", points: { show: false } };
+      const upperAndLower = [series.length, series.length + 1];
+      bands.push({ series: upperAndLower, fill: () => traceColour(lane) + BAND_ALPHA });
+      series.push({ ...edge }, { ...edge });
       series.push({ ...line(() => themeColour("ink"), 1), scale, dash: LABEL_DASHES });
       series.push({ ...line(() => traceColour(lane), 1.6), scale });
     }
@@ -190,6 +199,7 @@ export class Traces extends Chart {
       height,
       scales,
       series,
+      bands,
       padding: [TOP_PADDING, RIGHT_PADDING, 0, WIDE_Y_AXIS_WIDTH],
       yAxis: { show: false },
     });
@@ -199,10 +209,13 @@ export class Traces extends Chart {
     this.chart.over.append(list);
   }
 
-  /** Draw a row of outputs and a row of labels for each time. A missing value leaves a gap. */
-  show(times, rows, labels = rows.map(() => null)) {
+  /** Draw a row of outputs, labels and standard deviations for each time. A null leaves a gap. */
+  show(times, rows, labels = rows.map(() => null), sds = []) {
     const traces = [];
     for (let lane = 0; lane < this.titles.length; lane++) {
+      for (const reach of [BAND_SDS, -BAND_SDS]) {
+        traces.push(rows.map((row, index) => bandEdge(row?.[lane], sds[index]?.[lane], reach)));
+      }
       traces.push(labels.map((row) => row?.[lane] ?? null));
       traces.push(rows.map((row) => row?.[lane] ?? null));
     }
@@ -213,6 +226,11 @@ export class Traces extends Chart {
   name(texts) {
     this.titles.forEach((title, lane) => setText(title, texts[lane]));
   }
+}
+
+/** Return the value that lies `reach` standard deviations away, or null if there is no such. */
+function bandEdge(value, sd, reach) {
+  return Number.isFinite(sd) ? value + reach * sd : null;
 }
 
 /** Return a series that is a line. A value with a gap on both sides is drawn as a dot. */

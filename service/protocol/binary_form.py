@@ -24,14 +24,16 @@ MAGIC = b"rf"
 
 _FIRST_SLOTS = ("decoded", "filtered", "prediction", "hidden", "surprise", "probabilities")
 
-_SLOTS = {1: _FIRST_SLOTS, 2: (*_FIRST_SLOTS, "alerts")}
+_SLOTS = {1: _FIRST_SLOTS, 2: (*_FIRST_SLOTS, "alerts", "decoded_sd")}
 """By version, the fields of a reply in order.
 
 A section of version 2 says how many slots it has, so a new field is simply added at its end.
 """
 
-_INCLUDE_BITS = 5
-"""Bit n of `include` asks for the field in slot n. The later slots are not asked for by name."""
+_FIRST_INCLUDED = _FIRST_SLOTS[:5]
+
+_INCLUDED = {1: _FIRST_INCLUDED, 2: (*_FIRST_INCLUDED, "decoded_sd")}
+"""By version, the fields that a request can ask for. Bit n of `include` asks for the nth."""
 
 # The flags of a request's head, which say what follows the counts.
 _HAS_MASK = 1
@@ -192,7 +194,7 @@ def _parse(raw: bytes, route_stream: str | None) -> Iterator[Observation]:
         streams = [route_stream]
 
     single = head.frames == 1
-    fields = _included_fields(head.include)
+    fields = _included_fields(head.include, head.version)
     entries = _REQUEST_ENTRY.iter_unpack(raw[_REQUEST_HEAD.size : values_start])
     version = head.version
     unknown_flags = ~_KNOWN_FLAGS[version]
@@ -230,8 +232,9 @@ def _parse_head(raw: bytes, is_bulk: bool) -> _Head:
             "send one of those, or JSON"
         )
         raise Problem(422, "unsupported_version", detail)
-    if head.dtype_code not in _DTYPES or head.include >= 2**_INCLUDE_BITS:
-        raise _malformed("its type must be 1 or 2, and include under 32")
+    include_limit = 2 ** len(_INCLUDED[head.version])
+    if head.dtype_code not in _DTYPES or head.include >= include_limit:
+        raise _malformed(f"its type must be 1 or 2, and include under {include_limit}")
     if head.version == 1 and (head.flags > _HAS_MASK or head.labels):
         raise _malformed("in version 1, its mask must be 0 or 1, and the next two bytes 0")
     if head.flags > _HAS_MASK | _HAS_TIMES:
@@ -286,8 +289,8 @@ def _parse_label_names(line: bytes, count: int) -> list[str]:
 
 
 @cache
-def _included_fields(include: int) -> tuple[str, ...]:
-    return tuple(name for bit, name in enumerate(_FIRST_SLOTS) if include & (1 << bit))
+def _included_fields(include: int, version: int) -> tuple[str, ...]:
+    return tuple(name for bit, name in enumerate(_INCLUDED[version]) if include & (1 << bit))
 
 
 @lru_cache(64)

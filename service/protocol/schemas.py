@@ -170,6 +170,8 @@ def _documented(field: OutputField) -> tuple[Any, Any]:
     }
     json_type, default = types[field.per]
     if field.optional:
+        if field.per == "output":
+            json_type = dict[str, float | None]
         return json_type | None, Field(None, description=field.description)
     return json_type, Field(default, description=field.description)
 

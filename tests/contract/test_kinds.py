@@ -30,7 +30,8 @@ from training.learning.kinds import KIND_SPECS
 
 pytestmark = pytest.mark.parametrize("kind", ALL_KINDS)
 
-DIRECTIONS = dict.fromkeys(ALL_KINDS, ("forward",)) | {"refh": ("reverse", "forward"), "wiener": ()}
+DIRECTIONS = dict.fromkeys(ALL_KINDS, ("forward",)) | {"wiener": ()}
+DIRECTIONS |= dict.fromkeys(["refh", "blend"], ("reverse", "forward"))
 
 
 def test_it_decodes_and_predicts(trained, kind):

@@ -12,7 +12,7 @@ def test_the_exports():
     errors = "CheckpointError DivergenceError FrameError OptionError RecordingError RefhError"
     others = "Forecast Health Model ModelInfo Recording Samples Step Stream load read replay"
     assert set(refh.__all__) == {*errors.split(), *others.split()}
-    assert training.__all__ == ["calibrate_model", "fit_model", "score"]
+    assert training.__all__ == ["Regressor", "calibrate_model", "fit_model", "score"]
     errors = "ClientError ServiceError UnreachableError"
     others = "AsyncClient Binner Click Client Cursor Forecast Samples Step"
     assert set(refh_client.__all__) == {*errors.split(), *others.split()}
@@ -24,7 +24,8 @@ def test_the_exports():
         ("refh", {"torch", "fastapi", "h5py", "pandas"}),
         ("training.describe", {"torch", "matplotlib"}),
         ("service.__main__", {"torch"}),
-        ("training.fit", {"torch", "fastapi"}),
+        ("training.fit", {"torch", "fastapi", "sklearn"}),
+        ("training.export", {"torch", "onnx"}),
         ("training.reproduce", {"torch", "ray", "matplotlib"}),
         ("refh_client.replay", {"torch", "fastapi", "refh", "scipy"}),
     ],

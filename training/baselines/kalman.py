@@ -62,25 +62,33 @@ class _Filter:
 def learn_kalman(job: Job) -> Learned:
     """Choose the lag and the order on the end of the data, and then fit all of the data."""
     data = job.data
-    lag, order = _choose_lag_and_order(data)
+    cut = _first_validation_frame(data)
+    lag, order = _choose_lag_and_order(data, cut)
     fitted = _fit_filter(data, stop=len(data), lag=lag, order=order)
     if fitted is None:
         raise RecordingError(
             f"kalman needs at least {MIN_LABELS} consecutive frames with every output labelled; "
             "pick fewer outputs with --behavior"
         )
-    # So few weights hardly overfit, and the training frames can stand in for unseen ones.
-    fit = Fit(fitted.decoder, fitted.estimate(data), data.labels)
+    # With too few labels to leave any out, the training frames stand in for unseen ones.
+    draft = _fit_filter(data, stop=cut, lag=lag, order=order) or fitted
+    estimates = draft.estimate(data)
+    estimates[:cut] = np.nan
+    fit = Fit(fitted.decoder, estimates, data.labels)
     return Learned(fitted.kalman, fit, {"lag_bins": lag, "order": order})
 
 
-def _choose_lag_and_order(data: TrainingData) -> tuple[int, int]:
-    """Return the lag in frames and the order that best decode the last of the labelled frames.
+def _first_validation_frame(data: TrainingData) -> int:
+    """Return where the last of the frames with every output labelled begin."""
+    labelled = np.flatnonzero(np.isfinite(data.labels).all(axis=1))
+    return int(labelled[int(len(labelled) * (1 - VALIDATION))]) if len(labelled) else 0
+
+
+def _choose_lag_and_order(data: TrainingData, cut: int) -> tuple[int, int]:
+    """Return the lag in frames and the order that best decode the frames from `cut` on.
 
     If there are too few labels to try any, the simplest are returned.
     """
-    labelled = np.flatnonzero(np.isfinite(data.labels).all(axis=1))
-    cut = labelled[int(len(labelled) * (1 - VALIDATION))] if len(labelled) else 0
     lags = sorted({round(lag_s / data.recording.bin_s) for lag_s in LAGS_S})
     scores = {}
     for lag in lags:

@@ -40,7 +40,6 @@ AVERAGE_DECAY = 0.99
 UPDATES_PER_VALIDATION = 50
 MAX_VALIDATIONS_WITHOUT_GAIN = 8
 
-VALIDATION_SHARE = 0.1
 VALIDATION_WINDOW = 500
 MAX_VALIDATION_FRAMES = 16 * VALIDATION_WINDOW
 
@@ -235,14 +234,8 @@ def _create_moments(optimiser: torch.optim.AdamW) -> None:
 
 
 def _split(data: TrainingData) -> tuple[list[Stretch], list[Stretch]]:
-    """Return the stretches to learn from, and those to validate on.
-
-    Validation takes the last of the labelled frames, or of all the frames if there are no labels.
-    """
-    usable = np.isfinite(data.labels).any(axis=1) if data.output_names else data.seen
-    frames = np.flatnonzero(usable)
-    first = int(frames[int(len(frames) * (1 - VALIDATION_SHARE))])
-    end = int(frames[-1]) + 1
+    """Return the stretches to learn from, and those to validate on."""
+    first, end = data.network_validation()
     stretches = data.stretches()
     training = clipped(stretches, first=0, end=first) + clipped(stretches, first=end, end=len(data))
     return training, clipped(stretches, first=first, end=end)

@@ -22,6 +22,7 @@ from training.calibration.measuring import measure
 from training.calibration.sums import Sums
 from training.learning.data import MIN_LABELS
 from training.learning.targets import sharpened
+from training.readouts.uncertainty import error_spreads
 
 OTHER_PENALTIES = [Penalty(targets_s=1e-4, inputs=inputs) for inputs in (np.inf, 1600, 200, 25)]
 """These leave any mix of the old targets free, as outputs that were exchanged or rescaled need."""
@@ -42,10 +43,18 @@ _MAX_VALUES = 40_000_000
 
 
 class Corrected(NamedTuple):
-    """A model with all the outputs of the labels, and the names of those that were corrected."""
+    """A model with all the outputs of the labels.
+
+    Attributes:
+        core: The model.
+        names: The outputs that were corrected.
+        error_sd: (K,). The spread of each output's errors on labelled frames that it had not
+            learned from, or NaN if it has too few labels.
+    """
 
     core: Core
     names: list[str]
+    error_sd: Floats
 
 
 class _Fit(NamedTuple):
@@ -73,7 +82,7 @@ def correct(core: Core, session: Recording, labels: Labels, expects_gain: bool) 
     frames = _thinned(labels.labelled_frames(), core)
     if len(frames) == 0:
         if new_width == old_width:
-            return Corrected(core, [])
+            return Corrected(core, [], np.full(len(labels.names), np.nan))
         frames = np.arange(1)  # The new outputs still need their place in the decoder.
     regressors, x, old_targets = measure(core, session, frames)
     targets = labels.outputs.encode(labels.truth[frames])
@@ -87,6 +96,7 @@ def correct(core: Core, session: Recording, labels: Labels, expects_gain: bool) 
 
     W = np.zeros((x.shape[1], new_width))
     estimates = np.full_like(targets, np.nan)
+    uncorrected = estimates.copy()
     mean = labels.outputs.mean.copy()
     corrected = []
     for group in _groups(labels, targets, old_width):
@@ -101,13 +111,17 @@ def correct(core: Core, session: Recording, labels: Labels, expects_gain: bool) 
             estimates[block] = targets[block] - fit.residuals
             mean[columns] = targets[block].mean(axis=0)
             corrected.extend(group)
+        else:
+            uncorrected[block] = old_targets[block]
+    unseen = np.where(np.isnan(estimates), uncorrected, estimates)
+    error_sd = error_spreads(labels.outputs, unseen, targets)
     if not corrected and new_width == old_width:
-        return Corrected(core, [])
+        return Corrected(core, [], error_sd)
 
     W[old_width] += start
     outputs = sharpened(replace(labels.outputs, mean=mean), estimates, targets)
     names = [labels.names[index] for index in sorted(corrected)]
-    return Corrected(replace(regressors.fold(W), outputs=outputs), names)
+    return Corrected(replace(regressors.fold(W), outputs=outputs), names, error_sd)
 
 
 def _thinned(frames: NDArray[np.intp], core: Core) -> NDArray[np.intp]:

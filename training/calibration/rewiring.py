@@ -6,7 +6,7 @@ weights of zero, and is predicted to be at its mean.
 
 from dataclasses import replace
 from functools import singledispatch
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from refh.core import Core
 from refh.families import Family
 from refh.models import Dynamics
 from refh.models.averages import Averages
+from refh.models.blend import Blend
 from refh.models.harmonium import Harmonium
 from refh.models.kalman import Kalman
 from refh.models.recurrent import Recurrent
@@ -47,7 +48,10 @@ def can_rewire(dynamics: Dynamics) -> bool:
 
 
 def rewired(core: Core, match: ChannelMatch, data: TrainingData) -> tuple[Core, Scale]:
-    """Return the model for the session's channels, with no tracker or guards, and its scale."""
+    """Return the model for the session's channels, and its scale.
+
+    It has no tracker, no guards and no uncertainty.
+    """
     old = Scale.of_model(core)
     pairs = zip(old, Scale.of_data(data), strict=True)
     new = Scale(*[match.moved(own, for_new=measured) for own, measured in pairs])
@@ -70,6 +74,7 @@ def rewired(core: Core, match: ChannelMatch, data: TrainingData) -> tuple[Core, 
         mean_counts=new.mean,
         tracker=None,
         guards=None,
+        uncertainty=None,
     )
 
     origins = core.parts(core.origins)
@@ -87,16 +92,20 @@ def _move_decoder(core: Core, move: _Move) -> Decoder:
     decoder = core.decoder
     match = move.match
     first_count = len(decoder.centre) - len(decoder.ceiling)
-    W = _move_features(decoder.W[:first_count], core.dynamics, match)
-    centre = _move_features(decoder.centre[:first_count], core.dynamics, match)
-    if len(decoder.ceiling) == 0:
-        return replace(decoder, W=W, centre=centre)
-    return replace(
-        decoder,
-        W=np.vstack([W, match.moved(decoder.W[first_count:])]),
-        centre=np.append(centre, match.moved(decoder.centre[first_count:], for_new=move.new.mean)),
-        ceiling=match.moved(decoder.ceiling, for_new=move.new.ceiling),
-    )
+    has_counts = len(decoder.ceiling) > 0
+
+    def moved(rows: Floats, for_new: Any = 0) -> Floats:
+        """Move an array that has a row for each input."""
+        of_features = _move_features(rows[:first_count], core.dynamics, match)
+        if not has_counts:
+            return of_features
+        return np.concatenate([of_features, match.moved(rows[first_count:], for_new=for_new)])
+
+    ceiling = decoder.ceiling
+    if has_counts:
+        ceiling = match.moved(ceiling, for_new=move.new.ceiling)
+    centre = moved(decoder.centre, for_new=move.new.mean)
+    return replace(decoder.with_input_rows(moved), centre=centre, ceiling=ceiling)
 
 
 def _move_predictor(core: Core, move: _Move) -> Predictor:
@@ -151,6 +160,11 @@ def _move_recurrent(network: Recurrent, move: _Move) -> Dynamics:
     b_in = network.b_in.copy()
     b_in[0] += move.absent_drive(network.W_in)
     return replace(network, W_in=move.match.moved(network.W_in), b_in=b_in)
+
+
+@_move_dynamics.register
+def _move_blend(blend: Blend, move: _Move) -> Dynamics:
+    return Blend.of(_move_dynamics(blend.harmonium, move), _move_dynamics(blend.network, move))
 
 
 @_move_dynamics.register

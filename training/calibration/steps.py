@@ -4,6 +4,9 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from refh.arrays import Floats
 from refh.model import Model
 from refh.recording import Recording
 from refh.scaling import Scaler
@@ -22,6 +25,7 @@ from training.learning.options import FitOptions
 from training.learning.pipeline import model_info
 from training.learning.progress import Reporter
 from training.readouts.recentring import with_recentring
+from training.readouts.uncertainty import with_uncertainty
 from training.scoring import recognition
 
 RELEARNING_SHARE = 0.5
@@ -109,12 +113,25 @@ class Calibration:
         core = corrected.core
         if corrected.names:
             core = with_recentring(core, on_model_scale(core, data))
+        is_unchanged = not (new_rates or other_channels or corrected.names)
+        has_same_outputs = len(corrected.error_sd) == len(old.info.output_names)
+        if not (is_unchanged and has_same_outputs and old.core.uncertainty):
+            error_sd = self._error_sd(corrected.error_sd)
+            core = with_uncertainty(core, on_model_scale(core, data), error_sd)
 
         signed = recognition.sign_calibration(old.info, recording)
         details = details | {"frames": len(data), "device": device, recognition.KEY: signed}
         info = labels.describe(model_info(data, self.options, recording.fingerprint(), details))
         steps = {"new_rates": new_rates, "relearned": relearns, "corrected": corrected.names}
         return Model(core, info), steps
+
+    def _error_sd(self, measured: Floats) -> Floats:
+        """Return the (K,) spreads of the errors, with the old model's where none was measured."""
+        old_sd = np.full_like(measured, np.nan)
+        uncertainty = self.old.core.uncertainty
+        if uncertainty is not None:
+            old_sd[: uncertainty.sd.shape[1]] = uncertainty.sd[0]
+        return np.where(np.isnan(measured), old_sd, measured)
 
     def _needs_relearning(self) -> bool:
         """Say whether the old dynamics would miss too much of the session's channels."""

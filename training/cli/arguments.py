@@ -79,16 +79,21 @@ class Data:
 
     def check_output(self, flag: str, path: Path, *other_inputs: Path) -> None:
         """Refuse a path that cannot be written, or that is one of the command's inputs."""
-        check_writable(path)
-        for source in (self.source, self.options.behavior_file, *other_inputs):
-            if source and _is_same_file(path, source):
-                raise OptionError(f"{flag} {path} would overwrite an input; choose another name")
+        check_output(flag, path, self.source, self.options.behavior_file, *other_inputs)
 
     def _read_at(self, bin_s: float) -> Recording:
         """Read the recording as if `--bin-ms` had given a model's width, and say so in a note."""
         recording = Reader(self.source, replace(self.options, bin_s=bin_s)).read()
         line = f"It is read at the model's bin width, {bin_s * 1000:g} ms (see --bin-ms)."
         return replace(recording, notes=(line, *recording.notes))
+
+
+def check_output(flag: str, path: Path, *inputs: PathLike | None) -> None:
+    """Refuse a path that cannot be written, or that is one of these inputs."""
+    check_writable(path)
+    for source in inputs:
+        if source and _is_same_file(path, source):
+            raise OptionError(f"{flag} {path} would overwrite an input; choose another name")
 
 
 def takes_data(command: Command) -> Command:

@@ -14,11 +14,11 @@ _MOVED_SHARE = 0.25
 
 
 class Row(NamedTuple):
-    """One score, with the title under which it is shown."""
+    """One score, with its title. If it has no better direction, no baseline is held against it."""
 
     title: str
     value: float | None
-    higher_is_better: bool
+    higher_is_better: bool | None
 
 
 def score_rows(scores: dict[str, Any]) -> list[Row]:
@@ -43,10 +43,18 @@ def angle_and_category_rows(scores: dict[str, Any]) -> list[Row]:
     rows = []
     for name, angle in scores["angles"].items():
         rows.append(Row(f"circular R² {name}", angle["r2"], higher_is_better=True))
-        rows.append(Row(f"mean error {name}", angle["mean_error"], higher_is_better=False))
+        title = f"mean error {name}, {scores['angle_units'][name]}"
+        rows.append(Row(title, angle["mean_error"], higher_is_better=False))
     for name, category in scores["categories"].items():
         rows.append(Row(f"accuracy {name}", category["accuracy"], higher_is_better=True))
         rows.append(Row(f"log loss {name}", category["log_loss"], higher_is_better=False))
+        for class_name, click in scores["clicks"][name].items():
+            label = f"{name}={class_name}"
+            title = f"recall {label}, of {click['clicks']} clicks"
+            rows.append(Row(title, click["recall"], higher_is_better=True))
+            # A baseline that never clicks has no false clicks, which is no merit.
+            title = f"false clicks a minute {label}"
+            rows.append(Row(title, click["false_per_minute"], higher_is_better=None))
     return rows
 
 
@@ -98,7 +106,7 @@ def _rates_have_moved(scores: dict[str, Any]) -> bool:
 
 def _is_no_better(row: Row, baseline: Row) -> bool:
     """Say whether both scores exist, and the first fails to beat the second."""
-    if row.value is None or baseline.value is None:
+    if row.value is None or baseline.value is None or row.higher_is_better is None:
         return False
     if row.higher_is_better:
         return row.value <= baseline.value

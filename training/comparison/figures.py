@@ -49,6 +49,11 @@ def draw_figures(comparison: Comparison, result: dict[str, Any]) -> dict[str, by
         return {name: _as_svg(figure) for name, figure in figures.items()}
 
 
+def _colour_of(kind: str) -> str:
+    """Return a kind's colour. The user's own decoders are all black."""
+    return KIND_SPECS[kind].colour if kind in KIND_SPECS else "black"
+
+
 def _new_figure(height_inches: float) -> Figure:
     """Make an empty figure as wide as the page."""
     return Figure(figsize=(_WIDTH_INCHES, height_inches), layout="constrained")
@@ -83,7 +88,7 @@ def _draw_scores(result: dict[str, Any]) -> Figure:
             estimate = entries[kind][score]
             if estimate is None:
                 continue
-            colour = KIND_SPECS[kind].colour
+            colour = _colour_of(kind)
             axis.plot(estimate["value"], row, "o", color=colour)
             if estimate["interval"] is not None:
                 axis.plot(estimate["interval"], [row, row], color=colour)
@@ -95,14 +100,13 @@ def _draw_scores(result: dict[str, Any]) -> Figure:
 
 
 def _draw_traces(comparison: Comparison, leader: str) -> Figure:
-    """Draw the leader, the rEFH and the Kalman filter over the truth, from the first label."""
+    """Draw the leader, the rEFH, the user's first decoder and the Kalman filter over the truth."""
     outputs_by_kind: dict[str, dict[str, DecodedOutput]] = {}
-    for kind in (leader, _FEATURED_KIND, _REFERENCE_KIND):
-        if kind in comparison.models:
-            evaluation = comparison.evaluations[kind]
-            outputs_by_kind[kind] = {output.name: output for output in evaluation.outputs()}
+    first_external = list(comparison.inputs.externals)[:1]
+    for kind in (leader, _FEATURED_KIND, *first_external, _REFERENCE_KIND):
+        if kind in comparison.outputs:
+            outputs_by_kind[kind] = {output.name: output for output in comparison.outputs[kind]}
     outputs = list(outputs_by_kind[leader].values())[:_MAX_OUTPUTS]
-    categories = comparison.models[leader].info.categories
 
     recording = comparison.split.scored
     labelled = np.isfinite([output.truth for output in outputs]).any(0)
@@ -120,15 +124,15 @@ def _draw_traces(comparison: Comparison, leader: str) -> Figure:
         axis.plot(times, truth, style, color="0.75", linewidth=4, markersize=7, label="truth")
         for kind in reversed(outputs_by_kind):  # The leader is drawn last, on top.
             decoded = outputs_by_kind[kind][output.name].decoded[window]
-            colour = KIND_SPECS[kind].colour
+            colour = _colour_of(kind)
             axis.plot(times, decoded, style, color=colour, linewidth=1, markersize=2, label=kind)
         axis.set_ylabel(short(output.name))
-        if output.name in categories:
-            names = [short(name, _CLASS_NAME_LENGTH) for name in categories[output.name]]
+        if output.class_names:
+            names = [short(name, _CLASS_NAME_LENGTH) for name in output.class_names]
             axis.set_yticks(output.classes, names)
     axes[-1].set_xlabel("time (s)")
     handles, labels = axes[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(handles, labels, loc="outside upper center", ncols=5, frameon=False)
     return figure
 
 
@@ -139,8 +143,12 @@ def _draw_curves(result: dict[str, Any]) -> Figure:
     amounts: set[float] = set()
     lowest_r2 = 0.0
     for kind, entry in result["kinds"].items():
-        if entry["r2"] is None:
+        if "labels" not in entry:
             continue
+        for point in entry["labels"]:
+            if point["range"] is not None:
+                ends = [point["seconds"]] * 2
+                labels_axis.plot(ends, point["range"], "_-", color=_colour_of(kind), alpha=0.6)
         lowest_r2 = min(
             lowest_r2,
             _plot_curve(labels_axis, kind, entry["labels"], x_key="seconds"),
@@ -171,5 +179,5 @@ def _plot_curve(axis: Axes, kind: str, points: list[dict[str, Any]], x_key: str)
     x = np.array([point[x_key] for point in points], dtype=float)
     r2 = np.array([point["r2"] for point in points], dtype=float)
     width = 2.5 if kind == _FEATURED_KIND else 1.2
-    axis.plot(x, r2, "o-", color=KIND_SPECS[kind].colour, linewidth=width, markersize=3, label=kind)
+    axis.plot(x, r2, "o-", color=_colour_of(kind), linewidth=width, markersize=3, label=kind)
     return float(np.nanmin(r2))

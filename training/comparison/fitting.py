@@ -17,6 +17,7 @@ from training.comparison.robustness import Split
 from training.learning.options import FitOptions
 from training.learning.pipeline import fit_model, identity
 from training.learning.progress import Reporter
+from training.scoring.decoding import DecodedOutput
 from training.scoring.scores import Evaluation
 
 
@@ -60,6 +61,15 @@ class Comparison:
             return {
                 kind: split.evaluate(model, split.scored) for kind, model in self.models.items()
             }
+
+    @cached_property
+    def outputs(self) -> dict[str, list[DecodedOutput]]:
+        """What each model, and then each of the user's own decoders, gave for the scored frames."""
+        outputs = {kind: evaluation.outputs() for kind, evaluation in self.evaluations.items()}
+        any_evaluation = next(iter(self.evaluations.values()))
+        for name, external in self.inputs.externals.items():
+            outputs[name] = external.outputs(like=any_evaluation)
+        return outputs
 
 
 def checkpoint_name(kind: str) -> str:

@@ -1,6 +1,6 @@
 """The recordings of a comparison, which are read and checked before any training starts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from refh.offline import check_frames_suit
 from refh.recording import PERIODS, Recording
 from training.cli.arguments import Data
 from training.cli.several import check_different_contents, check_different_files, read_several
+from training.comparison.external import External, read_external
 from training.learning.data import choose_family, first_held_out
 from training.learning.frames import describe_no_signal, has_signal
 from training.scoring import recognition
@@ -46,6 +47,7 @@ class Inputs:
         cut: The first frame of the last one that is held out.
         test: The recording to score on, or None for the held-out part.
         training_frames_scored: How many of the scored frames are also among those trained on.
+        externals: The user's own decoders, by name.
     """
 
     names: list[str]
@@ -53,12 +55,17 @@ class Inputs:
     cut: int
     test: OtherRecording | None
     training_frames_scored: int
+    externals: dict[str, External]
 
 
 def read_inputs(
-    data: Sequence[Data], test: Data | None, holdout: float, family: str | None
+    data: Sequence[Data],
+    test: Data | None,
+    holdout: float,
+    family: str | None,
+    external_files: Mapping[str, Path],
 ) -> Inputs:
-    """Read the recordings, and refuse any that do not go together."""
+    """Read the recordings and any estimates, and refuse any that do not go together."""
     sources = list(data) if test is None else [*data, test]
     check_different_files(sources)
     recordings = read_several(data, name_in_notes=test is not None)
@@ -76,12 +83,19 @@ def read_inputs(
         repeated = recognition.count_signed(signed, as_read)
     if repeated:
         note(recognition.warning_about(repeated))
+    scored = last if other is None else other.matched.recording
+    externals = {}
+    for name, path in external_files.items():
+        externals[name] = read_external(path, scored, first_scored=cut if other is None else 0)
+        for line in externals[name].notes:
+            note(line)
     return Inputs(
         names=[Path(each.source).name for each in data],
         recordings=recordings,
         cut=cut,
         test=other,
         training_frames_scored=repeated,
+        externals=externals,
     )
 
 

@@ -2,26 +2,27 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from refh.model import Model
+from training.comparison.curves import label_curves, lost_channel_curve
 from training.comparison.fitting import Comparison, checkpoint_name
 from training.comparison.inputs import OtherRecording
 from training.comparison.intervals import Bootstrap, Estimate, mean_of, verdict
-from training.comparison.robustness import LOST_SHARES, with_fewer_labels
 from training.comparison.timing import step_times
 from training.learning.lead import with_labels_ahead
+from training.learning.options import FitOptions
 from training.learning.progress import Reporter
 from training.learning.threads import training_threads
+from training.scoring.decoding import DecodedOutput, output_scores
+from training.scoring.feel import feel_of
 from training.scoring.scores import Evaluation
 
 RESULT_VERSION = 1
-
-_MAX_LABEL_SHARE = 0.8
-"""An amount of labels is tried only if it is under this share of all that there are."""
 
 
 @training_threads()
@@ -48,28 +49,39 @@ def measure(
     next_frame: dict[str, Estimate] = {}
     kinds: dict[str, dict[str, Any]] = {}
     for kind, evaluation in evaluations.items():
-        r2_by_output = _r2_by_output(evaluation, labelled_frames)
         # The kinds share a family, so they all give the same name.
         measure_name, next_frame[kind] = _next_frame_score(
             evaluation, all_frames, over_own_mean=is_other_recording
         )
-        entry = {
+        kinds[kind] = {
             "checkpoint": checkpoint_name(kind),
-            "r2": None,
-            "r2_by_output": {name: r2.as_json() for name, r2 in r2_by_output.items()},
             "next_frame": next_frame[kind].as_json(),
             "scores": evaluation.scores(),
             "fit_s": evaluation.model.info.training["seconds"],
             "step_s": times[kind],
+            "options": _changed_options(comparison.options[kind]),
         }
+    for name, external in comparison.inputs.externals.items():
+        kinds[name] = dict.fromkeys(["checkpoint", "next_frame", "fit_s", "step_s"])
+        kinds[name]["scores"] = output_scores(comparison.outputs[name])
+        kinds[name]["external"] = {"file": external.file, "notes": external.notes}
+
+    trials = recording[comparison.split.first_scored :].segments()
+    for name, outputs in comparison.outputs.items():
+        r2_by_output = _r2_by_output(outputs, labelled_frames)
         if r2_by_output:
-            r2 = mean_of(list(r2_by_output.values()))
-            reporter.note(f"Trying {kind} with fewer labels and with lost channels.")
-            entry["r2"] = r2.as_json()
-            entry["labels"] = _label_curve(comparison, kind, label_seconds, full_r2=r2.value)
-            entry["lost"] = _lost_channel_curve(comparison, kind, full_r2=r2.value)
-            mean_r2[kind] = r2
-        kinds[kind] = entry
+            mean_r2[name] = mean_of(list(r2_by_output.values()))
+        kinds[name] |= {
+            "r2": mean_r2[name].as_json() if r2_by_output else None,
+            "r2_by_output": {output: r2.as_json() for output, r2 in r2_by_output.items()},
+            "feel": feel_of(outputs, trials),
+        }
+
+    full_r2 = {kind: r2.value for kind, r2 in mean_r2.items() if kind in evaluations}
+    for kind, curve in label_curves(comparison, label_seconds, full_r2, reporter).items():
+        reporter.note(f"Trying {kind} with lost channels.")
+        kinds[kind]["labels"] = curve
+        kinds[kind]["lost"] = lost_channel_curve(comparison, kind, full_r2[kind])
 
     decoding = verdict(mean_r2, "mean R²") if mean_r2 else None
     prediction = verdict(next_frame, f"next-frame {measure_name}")
@@ -96,6 +108,12 @@ def measure(
         "kinds": kinds,
         "skipped": comparison.skipped,
     }
+
+
+def _changed_options(options: FitOptions) -> dict[str, Any]:
+    """Return the settings of a kind that are not its defaults. The report gives the rest apart."""
+    defaults = asdict(FitOptions(model=options.model, holdout=options.holdout, seed=options.seed))
+    return {name: value for name, value in asdict(options).items() if value != defaults[name]}
 
 
 def _tracks(model: Model) -> bool:
@@ -135,10 +153,10 @@ def _describe_test(test: OtherRecording | None) -> dict[str, Any] | None:
     }
 
 
-def _r2_by_output(evaluation: Evaluation, bootstrap: Bootstrap) -> dict[str, Estimate]:
+def _r2_by_output(outputs: list[DecodedOutput], bootstrap: Bootstrap) -> dict[str, Estimate]:
     """Estimate the R² of each output whose scored labels vary."""
     estimates = {}
-    for output in evaluation.outputs():
+    for output in outputs:
         losses = output.losses()
         if losses.constant.any():
             explained = losses.constant - losses.model
@@ -166,44 +184,3 @@ def _next_frame_score(
         name = "bits/spike over own mean"
         gain = gain - baseline.gain
     return name, bootstrap.ratio(gain / math.log(2), evaluation.spikes)
-
-
-def _label_curve(
-    comparison: Comparison, kind: str, label_seconds: Sequence[float], full_r2: float
-) -> list[dict[str, float | None]]:
-    """Return the mean R² with each amount of labels, ending with all of them.
-
-    A smaller amount is taken from the last training recording. The R² is None for one that is too
-    little to learn from.
-    """
-    split = comparison.split
-    last_seconds = split.labelled_seconds()
-    points: list[dict[str, float | None]] = []
-    for seconds in label_seconds:
-        if seconds >= _MAX_LABEL_SHARE * last_seconds:
-            continue
-        model = with_fewer_labels(
-            comparison.models[kind],
-            [*split.earlier_without_labels(), split.with_labels(seconds)],
-            comparison.options[kind],
-            comparison.device,
-        )
-        with threadpool_limits(1, "blas"):
-            r2 = None if model is None else split.r2(model)
-        points.append({"seconds": seconds, "r2": r2})
-    all_seconds = last_seconds + split.earlier_labelled_seconds()
-    points.append({"seconds": all_seconds, "r2": full_r2})
-    return points
-
-
-def _lost_channel_curve(
-    comparison: Comparison, kind: str, full_r2: float
-) -> list[dict[str, float]]:
-    """Return the mean R² with each share of the channels lost, starting with none."""
-    model = comparison.models[kind]
-    points = [{"share": 0.0, "r2": full_r2}]
-    with threadpool_limits(1, "blas"):
-        for share in LOST_SHARES:
-            draws = comparison.split.with_lost_channels(model, share, comparison.seed)
-            points.append({"share": share, "r2": float(np.array(draws, dtype=float).mean())})
-    return points

@@ -1,6 +1,6 @@
 """How well a fitted model decodes with fewer labels to learn from, or with channels lost."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from refh.errors import DivergenceError, RecordingError
 from refh.model import Model
+from refh.models import Dynamics
+from refh.models.blend import Blend
 from refh.readouts import Predictor, intercepts_at
 from refh.recording import Recording
 from training.learning.data import TrainingData
@@ -18,9 +20,9 @@ from training.learning.pipeline import as_recordings, infer_missing_counts, mode
 from training.learning.progress import Reporter
 from training.learning.sessions import prepare
 from training.learning.targets import sharpened
-from training.readouts.assembly import decoder_for, with_origins
+from training.readouts.assembly import with_origins
+from training.readouts.choosing import decoder_for
 from training.readouts.recentring import with_recentring
-from training.readouts.transitions import Transitions
 from training.scoring.decoding import mean_r2
 from training.scoring.scores import Evaluation
 
@@ -125,30 +127,35 @@ class Split:
 
 
 def with_fewer_labels(
-    model: Model, part: Recording | Sequence[Recording], options: FitOptions, device: str
+    model: Model,
+    part: Recording | Sequence[Recording],
+    options: FitOptions,
+    device: str,
+    known: Mapping[str, Dynamics] | None = None,
 ) -> Model | None:
     """Return a model that decodes as this one would, had it been trained on `part`.
 
     A kind whose dynamics use no labels keeps them, and gets a new decoder. Any other is trained
     again, and the result is then good only for decoding. It is None if `part` has too few labels.
+    `known` has the dynamics of other kinds that were learned from `part`, by kind.
     """
+    known = dict(known or {})
+    if isinstance(model.core.dynamics, Blend):
+        known["refh"] = model.core.dynamics.harmonium
     retrain = options.spec.labels != "unused"
     try:
         data = prepare(as_recordings(part), model.info.family, model.info.lead_s).data
         if data.output_names != model.info.output_names:
             return None
-        job = Job(data, options, device, Reporter(enabled=False))
+        job = Job(data, options, device, Reporter(enabled=False), known=known)
         learned = learn(job) if retrain else Learned(model.core.dynamics)
         learned, data = infer_missing_counts(job, learned)
-        fit = learned.fit
-        if fit is None:
-            features = Transitions.sample(learned.dynamics, data).features
-            fit = decoder_for(learned.dynamics, data, features, options.seed, device)
+        fit = learned.fit or decoder_for(learned.dynamics, data, options.seed, device)
     except (RecordingError, DivergenceError):
         return None
 
     core = replace(
-        model.core.without_recentring(),
+        model.core.without_recentring().with_uncertainty(None),
         dynamics=learned.dynamics,
         decoder=fit.decoder,
         outputs=sharpened(data.outputs, fit.estimates, fit.targets),

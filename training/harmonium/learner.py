@@ -46,6 +46,11 @@ STATIC_SWEEPS = 5
 
 def learn_harmonium(job: Job) -> Learned:
     """Learn the `refh`, `trbm` or `rtrbm` kind."""
+    return learn_iteratively(harmonium_learner(job), job)
+
+
+def harmonium_learner(job: Job) -> "HarmoniumLearner":
+    """Return the learner of one harmonium, before its first update."""
     data = job.data
     options = job.options
     recipe = choose_recipe(
@@ -64,7 +69,7 @@ def learn_harmonium(job: Job) -> Learned:
     learner = HarmoniumLearner(options.model, recipe, on_device, seed=options.seed)
     if isinstance(job.start, Harmonium):
         learner.start_from(job.start)
-    return learn_iteratively(learner, job)
+    return learner
 
 
 @dataclass(frozen=True, kw_only=True)

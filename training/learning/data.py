@@ -30,6 +30,9 @@ MIN_LABELS = 20
 VALIDATION = 0.2
 """Settings are chosen on this last share of the training part, never on the held-out part."""
 
+NETWORK_VALIDATION = 0.1
+"""A recurrent network never learns from this last share, on which it decides when to stop."""
+
 _BLOCK_FRAMES = 2048
 """The most frames of one trial that are held as floats at a time."""
 
@@ -169,6 +172,12 @@ class TrainingData:
         trial_edges = np.ravel(self.recording.segments())
         edges = np.union1d(gap_edges, trial_edges).tolist()
         return [(start, stop) for start, stop in pairwise(edges) if self.seen[start]]
+
+    def network_validation(self) -> Stretch:
+        """Return the last of the labelled frames, or of all the frames if there are no labels."""
+        usable = np.isfinite(self.labels).any(axis=1) if self.output_names else self.seen
+        frames = np.flatnonzero(usable)
+        return int(frames[int(len(frames) * (1 - NETWORK_VALIDATION))]), int(frames[-1]) + 1
 
     def features(self, dynamics: Dynamics) -> Iterator[tuple[slice, bool, Floats]]:
         """Filter the data from a zero state at each trial's start, and yield it block by block.

@@ -1,7 +1,7 @@
 """What the learner of a kind is given, what it gives back, and the call that runs it."""
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +27,8 @@ class Job:
         resume_file: Where an iterative learner keeps its state, if anywhere.
         resume: Whether to go on from the state in `resume_file`.
         start: Dynamics to start from in place of random weights. A learner may ignore them.
+        known: By kind, dynamics that were learned from the same data with the same options. A
+            learner that is made of other kinds need not learn those again.
     """
 
     data: TrainingData
@@ -36,6 +38,7 @@ class Job:
     resume_file: ResumeFile | None = None
     resume: bool = False
     start: Dynamics | None = None
+    known: Mapping[str, Dynamics] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,13 @@ KIND_SPECS: dict[str, KindSpec] = {
         options=_NETWORK_OPTIONS,
         compared_by_default=True,
     ),
+    "blend": KindSpec(
+        learner="training.learning.blend:learn_blend",
+        labels="required",
+        colour="gold",
+        options=dict.fromkeys(_NETWORK_OPTIONS),
+        compared_by_default=True,
+    ),
 }
 
 PAPER_KINDS = tuple(kind for kind, spec in KIND_SPECS.items() if spec.has_paper_recipe)

@@ -109,7 +109,7 @@ class FitOptions:
         int | None,
         About(
             doc="The depth of a recurrent network.",
-            help="The depth of an rnn, lstm or gru.",
+            help="The depth of an rnn, lstm or gru, or of a blend's gru.",
             valid=Integer(least=1, most=8),
         ),
     ] = None
@@ -117,7 +117,7 @@ class FitOptions:
         float | None,
         About(
             doc="A recurrent network's dropout, on its input and after each layer.",
-            help="The dropout of an rnn, lstm or gru.",
+            help="The dropout of an rnn, lstm or gru, or of a blend's gru.",
             valid=_FRACTION,
         ),
     ] = None

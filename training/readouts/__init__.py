@@ -1,8 +1,10 @@
 """Fitting the parts that every kind of model has around its dynamics.
 
-`assembly.add_readouts` is the entry point. It fits these four:
+`assembly.add_readouts` is the entry point. It fits these five:
 
 - The decoder maps features to behaviour (`decoder`, with `inputs`, `ridge`, `drift`, `perceptron`).
+  `choosing` says which decoder each kind gets, and `mixing` makes one of a blend's two.
+- The uncertainty gives the size of the decoder's errors (`uncertainty`).
 - The predictor maps features to the next frame (`predictor`, with `transitions`).
 - The filler infers missing values (`filler`).
 - The monitor judges a stream's health (`monitor`).

@@ -4,34 +4,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from refh.arrays import Floats
 from refh.checkpoint import is_finite
 from refh.core import Core
 from refh.errors import DivergenceError
 from refh.models import Dynamics
-from refh.models.averages import Averages
-from refh.models.harmonium import Harmonium
-from refh.readouts import running_average_decays
+from refh.models.blend import Blend
 from refh.watchdog import Watchdog
 from training.learning.data import TrainingData
 from training.learning.targets import sharpened
-from training.readouts.decoder import Fit, PerceptronOptions, fit_decoder
-from training.readouts.dropping import WithDroppedChannels, has_labels_to_spare
+from training.readouts.choosing import decoder_for
+from training.readouts.decoder import Fit
 from training.readouts.filler import fit_filler, with_trust
 from training.readouts.inputs import Inputs
 from training.readouts.monitor import fit_monitor
 from training.readouts.predictor import fit_predictor
-from training.readouts.recipes import FEW_LABELS, recipe_for
 from training.readouts.transitions import Transitions
+from training.readouts.uncertainty import error_spreads, with_uncertainty
 
 ORIGINS = 32
 """The number of states that a model keeps for generation to start from."""
 
 _WARM_UP_FRAMES = 50
 """Each of those states follows this many frames of the data."""
-
-_VARIANCE_FLOOR = 0.1
-"""This share of the mean variance is added to each feature's before it is standardised."""
 
 _MIN_FEATURE_RANGE = 1e-6
 
@@ -44,27 +38,34 @@ _ALLOWED_RELATIVE_ERROR = 0.05
 def add_readouts(
     dynamics: Dynamics, data: TrainingData, device: str, seed: int = 0, fit: Fit | None = None
 ) -> Core:
-    """Fit the decoder, predictor, filler and monitor, and return the complete model.
+    """Fit the decoder, predictor, filler, monitor and uncertainty, and return the complete model.
 
     A kind that is solved together with its decoder passes that as `fit`.
 
     Raises:
         DivergenceError: If the dynamics learned nothing useful, or the result is not finite.
     """
-    sample = Transitions.sample(dynamics, data)
+    sample = Transitions.sample(_predicting(dynamics), data)
     if fit is None:
-        _check_learned(dynamics, sample, data)
-        fit = decoder_for(dynamics, data, sample.features, seed, device)
-    return with_origins(_assemble(dynamics, fit, sample, data, device), data)
+        _check_learned(_predicting(dynamics), sample, data)
+        fit = decoder_for(dynamics, data, seed, device, sample.features)
+    core = with_origins(_assemble(dynamics, fit, sample, data, device), data)
+    return with_uncertainty(core, data, error_spreads(core.outputs, fit.estimates, fit.targets))
 
 
 def draft_without_decoder(dynamics: Dynamics, data: TrainingData, device: str) -> Core:
     """Return a model that decodes nothing, and is good only for inferring missing counts."""
+    dynamics = _predicting(dynamics)
     sample = Transitions.sample(dynamics, data)
     _check_learned(dynamics, sample, data)
     decoder = Inputs.plain(sample.features.mean(0)).empty_decoder()
     fit = Fit(decoder, estimates=data.labels[:0], targets=data.labels[:0])
     return _assemble(dynamics, fit, sample, data, device)
+
+
+def _predicting(dynamics: Dynamics) -> Dynamics:
+    """Return the part of the dynamics that the next frame is predicted from."""
+    return dynamics.harmonium if isinstance(dynamics, Blend) else dynamics
 
 
 def _assemble(
@@ -87,49 +88,6 @@ def _assemble(
         origins=np.zeros(0),
     )
     return with_trust(core, data)
-
-
-def decoder_for(
-    dynamics: Dynamics, data: TrainingData, features: Floats, seed: int, device: str
-) -> Fit:
-    """Fit the decoder that suits these dynamics.
-
-    `features` is a (T, F) sample of their features, from labelled frames or not.
-    """
-    recipe = recipe_for(dynamics, data)
-    perceptron = None
-    if isinstance(dynamics, Averages):
-        # The perceptron is all that this kind learns, so it is tried with any number of labels.
-        perceptron = PerceptronOptions(seed, device, min_labels=0, recipe=recipe)
-    elif isinstance(dynamics, Harmonium):
-        perceptron = PerceptronOptions(seed, device, min_labels=FEW_LABELS, recipe=recipe)
-    inputs = inputs_for(dynamics, data, features)
-    if recipe.drops_channels and has_labels_to_spare(data):
-        data = WithDroppedChannels(data, seed)
-    return fit_decoder(dynamics, data, inputs, perceptron)
-
-
-def inputs_for(dynamics: Dynamics, data: TrainingData, features: Floats) -> Inputs:
-    """Choose a decoder's inputs, centred and scaled by a (T, F) sample of the features."""
-    centre = features.mean(0)
-    if isinstance(dynamics, Averages):
-        return Inputs.plain(centre)  # These features are running averages already.
-    recipe = recipe_for(dynamics, data)
-    decays = running_average_decays(data.recording.bin_s, recipe.decays_per_50_ms)
-    if not isinstance(dynamics, Harmonium):
-        return Inputs.plain(centre, decays)
-
-    # A harmonium has never seen a label, so the counts may hold something that it discarded.
-    variance = features.var(0)
-    feature_scale = (variance + _VARIANCE_FLOOR * variance.mean()) ** -0.5
-    weights = np.full_like(data.sd, recipe.counts_scale)
-    weights[len(data.recording.channel_ids) :] = recipe.real_valued_scale
-    return Inputs(
-        centre=np.append(centre, data.mean),
-        scale=np.concatenate([feature_scale, weights / data.sd]),
-        decays=decays,
-        ceiling=data.ceiling,
-    )
 
 
 def with_origins(core: Core, data: TrainingData) -> Core:

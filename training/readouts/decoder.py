@@ -1,7 +1,7 @@
 """Fitting the behaviour read-out: ridge regression, blended with a perceptron if that helps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from refh.models import Dynamics
 from refh.readouts import Decoder
 from training.learning.data import VALIDATION, TrainingData
 from training.readouts.drift import SlowDrift
+from training.readouts.dropping import with_dropped_counts
 from training.readouts.inputs import Inputs
 from training.readouts.recipes import ONE_SESSION, Recipe
 from training.readouts.ridge import Linear, Moments, cross_validated
@@ -22,9 +23,9 @@ class Fit:
 
     Attributes:
         decoder: Fitted to all the labelled frames.
-        estimates: (T, R), each from a fit of the same form that had not seen its frame. They are
-            NaN where there was no such fit.
-        targets: The (T, R) true values in the same frames.
+        estimates: (T, R) for all the frames, each from a fit of the same form that had not seen
+            its frame. They are NaN where there was no such fit.
+        targets: The (T, R) true values.
     """
 
     decoder: Decoder
@@ -43,6 +44,7 @@ class Fit:
 class PerceptronOptions:
     """How to try a perceptron, which needs a target with more than `min_labels` labelled frames."""
 
+    inputs: Inputs
     seed: int
     device: str
     min_labels: int
@@ -60,7 +62,7 @@ def fit_decoder(
     Data with no targets gets a decoder with none.
     """
     if data.labels.shape[1] == 0:
-        return Fit(inputs.empty_decoder(), estimates=data.labels[:0], targets=data.labels[:0])
+        return Fit(inputs.empty_decoder(), estimates=data.labels, targets=data.labels)
 
     recipe = ONE_SESSION if perceptron is None else perceptron.recipe
     groups = group_by_labelled_frames(data.labels)
@@ -72,11 +74,12 @@ def fit_decoder(
     }
     drift = SlowDrift(frames=len(data), bin_s=data.recording.bin_s, width=inputs.width)
     accumulators: list[Moments | SlowDrift] = [drift, *moments.values()]
-    kept, design = design_matrix(dynamics, data, inputs, accumulators, recipe)
+    kept = _frames_to_keep(data, inputs, recipe)
+    design = _design_matrix(dynamics, data, inputs, kept, accumulators)
     targets = data.labels[kept]
 
     linear = Linear(np.empty((inputs.width, targets.shape[1])), np.empty(targets.shape[1]))
-    estimates = np.full(targets.shape, np.nan, dtype=np.float32)
+    estimates = np.full(data.labels.shape, np.nan, dtype=np.float32)
     for index, columns in enumerate(groups):
         if index in moments:
             rows = moments[index].is_validation[kept]
@@ -89,12 +92,13 @@ def fit_decoder(
             )
         linear.W[:, columns] = fit.W
         linear.b[columns] = fit.b
-        estimates[np.ix_(rows, columns)] = group_estimates
+        estimates[np.ix_(np.flatnonzero(kept)[rows], columns)] = group_estimates
 
-    ridge = Fit(inputs.decoder(linear), estimates=estimates, targets=targets)
-    if perceptron is None or np.isfinite(targets).sum(0).max() <= perceptron.min_labels:
+    ridge = Fit(inputs.decoder(linear), estimates=estimates, targets=data.labels)
+    if perceptron is None or label_counts.max() <= perceptron.min_labels:
         return ridge
-    return _blend_with_perceptron(ridge, linear, inputs, design, perceptron)
+    del design
+    return _blend_with_perceptron(ridge, dynamics, data, perceptron)
 
 
 def group_by_labelled_frames(targets: Floats) -> list[list[int]]:
@@ -106,20 +110,11 @@ def group_by_labelled_frames(targets: Floats) -> list[list[int]]:
     return list(groups.values())
 
 
-def design_matrix(
-    dynamics: Dynamics,
-    data: TrainingData,
-    inputs: Inputs,
-    accumulators: Sequence[Moments | SlowDrift] = (),
-    recipe: Recipe = ONE_SESSION,
-) -> tuple[NDArray[np.bool_], Floats]:
-    """Filter the data once, and keep the inputs of labelled frames in memory.
+def _frames_to_keep(data: TrainingData, inputs: Inputs, recipe: Recipe) -> NDArray[np.bool_]:
+    """Mark the frames whose inputs are to be held in memory.
 
-    Every labelled frame of a target with few labels is kept, and as many of the others as
-    the recipe allows. The `accumulators` are given every frame, kept or not.
-
-    Returns:
-        A mask of the frames that were kept, and their inputs, one row for each.
+    They are every labelled frame of a target with few labels, and as many of the others as the
+    recipe allows.
     """
     labelled = np.isfinite(data.labels)
     has_few_labels = labelled.sum(0) <= recipe.cross_validated_labels
@@ -128,7 +123,20 @@ def design_matrix(
     capacity = max(recipe.max_values // inputs.width, recipe.cross_validated_labels)
     evenly_spaced = np.linspace(0, len(candidates) - 1, min(capacity, len(candidates)))
     kept[candidates[evenly_spaced.astype(int)]] = True
+    return kept
 
+
+def _design_matrix(
+    dynamics: Dynamics,
+    data: TrainingData,
+    inputs: Inputs,
+    kept: NDArray[np.bool_],
+    accumulators: Sequence[Moments | SlowDrift] = (),
+) -> Floats:
+    """Filter the data once, and return the inputs of the `kept` frames, one row for each.
+
+    The `accumulators` are given every frame, kept or not.
+    """
     design = np.empty((kept.sum(), inputs.width), dtype=np.float32)
     row_of_frame = np.cumsum(kept, dtype=np.intp) - 1
     for frames, block in inputs.blocks(dynamics, data):
@@ -136,7 +144,7 @@ def design_matrix(
         design[row_of_frame[frames][wanted]] = block[wanted]
         for accumulator in accumulators:
             accumulator.add(frames, block)
-    return kept, design
+    return design
 
 
 def _fit_few_labels(
@@ -149,7 +157,7 @@ def _fit_few_labels(
 
 
 def _blend_with_perceptron(
-    ridge: Fit, linear: Linear, inputs: Inputs, design: Floats, options: PerceptronOptions
+    ridge: Fit, dynamics: Dynamics, data: TrainingData, options: PerceptronOptions
 ) -> Fit:
     """Give a perceptron the share of each target that validation shows it to deserve.
 
@@ -159,28 +167,55 @@ def _blend_with_perceptron(
     # Imported here, so that a linear fit does not import torch through this module.
     from training.readouts.perceptron import Perceptron
 
-    cut = int(len(design) * (1 - VALIDATION))
     recipe = options.recipe
-    network = Perceptron(design, ridge.targets, options.seed, options.device, recipe.units)
-    updates = network.default_updates(recipe.max_updates)
-    network.train(np.arange(cut), updates)
+    inputs = options.inputs
+    kept = _frames_to_keep(data, inputs, recipe)
+    frames = np.flatnonzero(kept)
+    versions = _versions_of(data, options, values_in_each=len(frames) * inputs.width)
+    averages = np.empty((len(versions), len(frames), inputs.width), dtype=np.float32)
+    for index, version in enumerate(versions):
+        averages[index] = _design_matrix(dynamics, version, inputs, kept)
+    averages = averages.reshape(len(versions), len(frames), len(inputs.decays), -1)
 
-    ridge_estimates = ridge.estimates[cut:]
-    difference = network.estimate(design[cut:]) - ridge_estimates
+    network = Perceptron(averages, data.labels[kept], options.seed, options.device)
+    updates = network.default_updates(recipe.max_updates)
+    cut = int(len(frames) * (1 - VALIDATION))
+    network.train(cut, updates)
+
+    validation = frames[cut:]
+    ridge_estimates = ridge.estimates[validation]
+    difference = network.estimate(slice(cut, None)) - ridge_estimates
     errors = []
     candidates = np.array(recipe.shares)
     for share in candidates:
         blend = ridge_estimates + share * difference
-        errors.append(np.nansum((blend - ridge.targets[cut:]) ** 2, axis=0))
+        errors.append(np.nansum((blend - ridge.targets[validation]) ** 2, axis=0))
     shares = candidates[np.argmin(errors, axis=0)]
     if not shares.any():
         return ridge
 
-    network.train(np.arange(len(design)), updates)
-    weights = network.weights()
-    W = np.hstack([(1 - shares) * linear.W + shares * weights.direct.W, weights.drive.W])
-    b = np.concatenate([(1 - shares) * linear.b + shares * weights.direct.b, weights.drive.b])
-    decoder = inputs.decoder(Linear(W, b), weights.V * shares)
-    estimates = ridge.estimates.copy()
-    estimates[cut:] += shares * difference
+    network.train(len(frames), updates)
+    decoder = network.added_to(scaled(ridge.decoder, 1 - shares), inputs, shares)
+    estimates = np.where(shares > 0, np.nan, ridge.estimates)
+    estimates[validation] = ridge_estimates + shares * difference
     return Fit(decoder, estimates=estimates, targets=ridge.targets)
+
+
+def _versions_of(
+    data: TrainingData, options: PerceptronOptions, values_in_each: int
+) -> list[TrainingData]:
+    """Return the data, and as many copies with counts dropped as the recipe has room for."""
+    recipe = options.recipe
+    copies = min(recipe.noisy_copies, recipe.max_values // values_in_each - 1)
+    return [data] + [with_dropped_counts(data, [options.seed, copy]) for copy in range(copies)]
+
+
+def scaled(decoder: Decoder, factors: Floats) -> Decoder:
+    """Return a newly fitted decoder with each of its R targets multiplied by a factor."""
+    factors = factors.astype(np.float32)
+    return replace(
+        decoder,
+        W=decoder.W * np.tile(factors, decoder.terms),
+        b=decoder.b * factors,
+        W_last=decoder.W_last * factors if decoder.has_perceptron else None,
+    )

@@ -31,12 +31,14 @@ class Inputs:
         scale: The same shape as `centre`.
         decays: The D decays per frame. A decay of zero gives x itself.
         ceiling: (N,) bounds at which the counts are cut. It is empty if counts are not used.
+        basis: A matrix that x is multiplied by before it is averaged, or None for no change.
     """
 
     centre: Floats
     scale: Floats
     decays: Sequence[float]
     ceiling: Floats
+    basis: Floats | None = None
 
     @classmethod
     def plain(cls, centre: Floats, decays: Sequence[float] = (0.0,)) -> "Inputs":
@@ -46,21 +48,25 @@ class Inputs:
     @property
     def width(self) -> int:
         """The number of inputs, F."""
-        return len(self.decays) * len(self.centre)
+        return len(self.decays) * self.frame_width
 
-    def decoder(self, linear: Linear, V: Floats | None = None) -> Decoder:
-        """Build the decoder that computes a fitted map of these inputs, one frame at a time.
+    @property
+    def frame_width(self) -> int:
+        """The number of values in x."""
+        return len(self.centre) if self.basis is None else self.basis.shape[1]
 
-        Args:
-            linear: From the F inputs to the R targets, followed by the drives of U rectified units.
-            V: The (U, R) weights from those units to the targets. Without it there are no units.
-        """
-        if V is None:
-            V = linear.W[:0]
+    def unscaled(self, W: Floats) -> Floats:
+        """Return weights on x as weights on the centred features and counts."""
+        if self.basis is not None:
+            W = self.basis @ W
+        return self.scale[:, None] * W
+
+    def decoder(self, linear: Linear) -> Decoder:
+        """Build the decoder that computes a linear map of these inputs, one frame at a time."""
         # A stream computes trace = d trace + x W, so the scale and (1 - d) go into the weights.
         parts = np.split(linear.W, len(self.decays))
         weights = [
-            (1 - decay) * self.scale[:, None] * part
+            (1 - decay) * self.unscaled(part)
             for decay, part in zip(self.decays, parts, strict=True)
         ]
         decoder = Decoder(
@@ -69,7 +75,7 @@ class Inputs:
             ceiling=self.ceiling,
             decay=np.repeat(self.decays, len(linear.b)),
             b=linear.b,
-            V=V,
+            V=linear.W[:0],
             terms=len(self.decays),
         )
         return decoder.map(lambda array: array.astype(np.float32))
@@ -85,13 +91,15 @@ class Inputs:
         because each block costs its consumer a large sum.
         """
         decoder = self.empty_decoder()
-        filter_states = np.zeros((len(self.decays), 1, len(self.centre)), dtype=np.float32)
+        filter_states = np.zeros((len(self.decays), 1, self.frame_width), dtype=np.float32)
         pending = []
         first = 0
         for frames, starts_trial, features in data.features(dynamics):
             if starts_trial:
                 filter_states[:] = 0
             x = decoder.inputs(features, data.filled(frames)) * self.scale
+            if self.basis is not None:
+                x = x @ self.basis
             averages = []
             for index, decay in enumerate(self.decays):
                 average, filter_states[index] = signal.lfilter(

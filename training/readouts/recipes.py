@@ -27,7 +27,7 @@ class Recipe:
             cross-validated ridge fit. With more, their last fifth chooses the penalty.
         drops_channels: Whether it learns from frames with channels dropped.
         max_values: The labelled frames that are held in memory are thinned to this many inputs.
-        units: The perceptron's.
+        noisy_copies: The most copies of the data, with counts dropped, that a perceptron adds.
         max_updates: The perceptron's longest training.
         shares: The perceptron's shares of an estimate, among which validation chooses. The ridge
             fit has the rest. That fit has no dropout, and does worse on other days than the days
@@ -37,10 +37,12 @@ class Recipe:
     decays_per_50_ms: tuple[float, ...]
     counts_scale: float
     real_valued_scale: float
+    perceptron_counts_scale: float
+    perceptron_real_valued_scale: float
     cross_validated_labels: int
     drops_channels: bool
     max_values: int
-    units: int
+    noisy_copies: int
     max_updates: int
     shares: tuple[float, ...]
 
@@ -49,11 +51,13 @@ ONE_SESSION = Recipe(
     decays_per_50_ms=DECAYS_PER_50_MS,
     counts_scale=0.5,
     real_valued_scale=4.0,
+    perceptron_counts_scale=1.0,
+    perceptron_real_valued_scale=4.0,
     cross_validated_labels=FEW_LABELS,
     drops_channels=False,
-    max_values=40_000_000,
-    units=64,
-    max_updates=2000,
+    max_values=60_000_000,
+    noisy_copies=3,
+    max_updates=1500,
     shares=(0.0, 0.25, 0.5, 0.75, 1.0),
 )
 
@@ -61,10 +65,12 @@ SEVERAL_SESSIONS = Recipe(
     decays_per_50_ms=(*DECAYS_PER_50_MS, 0.96),
     counts_scale=2.5,
     real_valued_scale=4.0,
+    perceptron_counts_scale=1.0,
+    perceptron_real_valued_scale=4.0,
     cross_validated_labels=FEW_LABELS,
     drops_channels=True,
     max_values=70_000_000,
-    units=128,
+    noisy_copies=0,
     max_updates=3000,
     shares=(1.0,),
 )

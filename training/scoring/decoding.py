@@ -10,8 +10,12 @@ import numpy as np
 from refh.arrays import Floats
 from refh.fields import by_class
 from refh.model import Model
+from refh.outputs import wrapped
 from refh.recording import PERIODS, Recording
 from training.learning.lead import with_labels_ahead
+from training.scoring.clicks import click_scores
+
+_RESTING_SHARE = 0.5
 
 _MIN_PROBABILITY = 1e-6
 """Keeps the log loss finite when the true class was given no chance."""
@@ -43,6 +47,8 @@ class DecodedOutput:
         training_mean: The mean value or angle in training, or the (C,) frequencies of the classes.
         classes: For a category, the (C,) numbers of its classes.
         probabilities: For a category, the (T, C) probabilities of its classes. Otherwise None.
+        class_names: For a category, the names of its classes.
+        bin_s: The width of a frame.
     """
 
     name: str
@@ -52,6 +58,8 @@ class DecodedOutput:
     training_mean: Floats
     classes: Floats
     probabilities: Floats | None
+    class_names: tuple[str, ...]
+    bin_s: float
 
     def baseline(self) -> "DecodedOutput":
         """Return the same frames as a trivial model decodes them, by giving the training mean."""
@@ -98,8 +106,7 @@ class DecodedOutput:
         labelled = np.isfinite(self.truth)
         period = PERIODS[self.type]
         difference = self.decoded[labelled] - self.truth[labelled]
-        wrapped = (difference + period / 2) % period - period / 2
-        return {"mean_error": _mean_or_none(abs(wrapped)), "r2": self.r2()}
+        return {"mean_error": _mean_or_none(abs(wrapped(difference, period))), "r2": self.r2()}
 
     def category_scores(self) -> dict[str, float | None]:
         """Return a category's accuracy, its log loss in nats, and its R²."""
@@ -114,6 +121,21 @@ class DecodedOutput:
             "log_loss": _mean_or_none(log_losses),
             "r2": self.r2(),
         }
+
+    def click_scores(self) -> dict[str, dict[str, float | None]]:
+        """Score each class of a category as a click, but for the one in which the user rests.
+
+        That class had at least half of the frames in training. Without one, there are no clicks.
+        """
+        if self.training_mean.max() < _RESTING_SHARE:
+            return {}
+        labelled = np.isfinite(self.truth)
+        scores = {}
+        for index, (name, number) in enumerate(zip(self.class_names, self.classes, strict=True)):
+            if index != self.training_mean.argmax():
+                is_decoded = self.decoded == number
+                scores[name] = click_scores(self.truth == number, is_decoded, labelled, self.bin_s)
+        return scores
 
 
 def _squared_errors(truth: Floats, decoded: Floats) -> Losses:
@@ -167,12 +189,12 @@ def labels_for(model: Model, recording: Recording) -> Floats:
         if model_type in PERIODS and recorded_type in PERIODS:
             values = values * (PERIODS[model_type] / PERIODS[recorded_type])
         if model_type == "category" and recording.category_names.get(name):
-            values = _renumber_classes(values, recording.category_names[name], model, index)
+            values = renumber_classes(values, recording.category_names[name], model, index)
         labels[:, index] = values
     return labels
 
 
-def _renumber_classes(
+def renumber_classes(
     values: Floats, class_names: Sequence[str], model: Model, output: int
 ) -> Floats:
     """Turn indices into a recording's `class_names` into the model's numbers for those names.
@@ -232,6 +254,8 @@ def decoded_outputs(
             training_mean=training_mean,
             classes=outputs.numbers[place],
             probabilities=class_probabilities,
+            class_names=model.info.categories.get(name, ()),
+            bin_s=model.info.bin_s,
         )
         found.append(output)
     return found
@@ -246,7 +270,9 @@ def output_scores(outputs: Sequence[DecodedOutput]) -> dict[str, Any]:
         "r2": {output.name: output.r2() for output in values},
         "mean_r2": mean_r2(values),
         "angles": {output.name: output.angle_scores() for output in angles},
+        "angle_units": {output.name: output.type for output in angles},
         "categories": {output.name: output.category_scores() for output in categories},
+        "clicks": {output.name: output.click_scores() for output in categories},
     }
 
 

@@ -25,6 +25,7 @@ def score(model: Model, recording: Recording, holdout: float = 1.0) -> dict[str,
 
     Returns:
         `frames`; `r2` by value, and `mean_r2`; `angles` and `categories`, each with its own scores;
+        `angle_units`; `clicks`, by category and class, with `recall` and `false_per_minute`;
         `bits_per_spike`, against the mean rates of training; `bits_per_spike_over_own_mean`,
         against those of the scored frames, which is the fair one on another day; `next_frame_mse`;
         and the same under `baseline` for a trivial model. A score that does not apply is None.

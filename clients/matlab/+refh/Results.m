@@ -29,8 +29,11 @@ classdef Results < handle
                     results, 'UniformOutput', false);
                 step.(name{1}) = vertcat(rows{:});
             end
-            if isfield(step, 'decoded') && ~isempty(step.decoded)
-                step.decoded = self.inKeptOrder(step.decoded, fieldnames(results{1}.decoded).');
+            for name = {'decoded', 'decoded_sd'}
+                if isfield(step, name{1}) && ~isempty(step.(name{1}))
+                    keys = fieldnames(results{1}.(name{1})).';
+                    step.(name{1}) = self.inKeptOrder(step.(name{1}), keys);
+                end
             end
             step.alerts = cellfun(@(result) refh.Results.alertsOf(result), results, 'UniformOutput', false);
             if isscalar(results)
@@ -67,7 +70,9 @@ classdef Results < handle
         function row = asRow(value, name)
             % Return one frame's value of a field as a row. A lost frame's surprise is NaN.
             if isstruct(value)
-                value = cell2mat(struct2cell(value));
+                numbers = struct2cell(value);
+                numbers(cellfun(@isempty, numbers)) = {NaN};  % A category has no decoded_sd.
+                value = cell2mat(numbers);
             end
             if isempty(value) && strcmp(name, 'surprise')
                 value = NaN;

@@ -1,7 +1,7 @@
 """The frames that the console draws, from a stream's journal.
 
-A journal has each frame's counts, label, decoded values and alerts. The rates, the hidden means
-and the surprise are computed here, by running those frames through the model again.
+A journal has each frame's counts, label, decoded values and alerts. The rates, the hidden means,
+the surprise and `decoded_sd` are computed here, by running those frames through the model again.
 """
 
 from collections import deque
@@ -25,7 +25,7 @@ from service.protocol import json_text
 from service.stores import Store
 from service.stores.record import Record
 
-_RECOMPUTED = ("filtered", "prediction", "hidden", "surprise")
+_RECOMPUTED = ("filtered", "prediction", "hidden", "surprise", "decoded_sd")
 
 _LEAST_WINDOW_FRAMES = 30
 
@@ -147,5 +147,5 @@ def _journalled(entry: Frames, t: int, request_end: int, model: Model) -> dict[s
 def _recomputed(outputs: FieldValues) -> dict[str, Any]:
     """Return the outputs of one step that the page draws. It has one plot of rates."""
     rates = "prediction" if outputs["filtered"] is None else "filtered"
-    drawn = (rates, "hidden", "surprise")
+    drawn = (rates, "hidden", "surprise", "decoded_sd")
     return {name: outputs[name][0] for name in drawn if outputs[name] is not None}
