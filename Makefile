@@ -51,6 +51,7 @@ lint: $(DEV)
 # The tables and the plot of docs/results.md. REFH_DATA names the folder that holds recordings/.
 accuracy: $(DEV)
 	$(RUN) -m benchmarks.accuracy "$$REFH_DATA/recordings" --out runs/accuracy
+	$(RUN) -m benchmarks.suite "$$REFH_DATA/recordings" --out runs/accuracy
 	$(RUN) -m benchmarks.reliability "$$REFH_DATA/recordings" --out runs/accuracy
 	$(RUN) -m benchmarks.days "$$REFH_DATA/recordings" --out runs/accuracy
 	$(RUN) -m benchmarks.faults "$$REFH_DATA/recordings" --out runs/accuracy

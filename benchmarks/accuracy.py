@@ -40,6 +40,8 @@ _NEVER_RESTART_FRAMES = 2**30
 CHUNK_FRAMES = 100
 """A longer request goes to a worker of low priority, which a busy machine would starve."""
 
+_SENT_BACK = ("decoded", "decoded_sd", "filtered", "prediction")
+
 _WARM_UP_S = 7
 _RECOVERY_S = 10
 _CHECKED_S = 2
@@ -200,11 +202,11 @@ def send(
             behavior = None if labels is None else labels[rows]
             starts_trial = start == trial_start > 0
             step = client.observe_many(
-                name, counts[rows], new_trial=starts_trial, behavior=behavior
+                name, counts[rows], new_trial=starts_trial, behavior=behavior, include=_SENT_BACK
             )
             steps.append(step)
     outputs = {}
-    for field in ("decoded", "filtered", "prediction"):
+    for field in _SENT_BACK:
         chunks = [getattr(step, field) for step in steps]
         if chunks[0] is not None:
             outputs[field] = np.concatenate(chunks)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from refh.arrays import Floats, as_bytes, as_rows
+from refh.arrays import Array, Floats, as_bytes, as_rows
 from refh.backends import Backend
 from refh.core import Core
 from refh.errors import OptionError
@@ -137,7 +137,7 @@ def _draw_reverse(
     dynamics = core.dynamics
     decoder = core.decoder
     assert isinstance(dynamics, REFH)
-    hidden = dynamics.hidden(core.parts(state).dynamics)
+    hidden: Array = dynamics.hidden(core.parts(state).dynamics)
     drives: list[Floats] = []
     at_a_time = max(min(_BLOCK_STEPS, _BLOCK_FRAMES // len(frames)), 1)
     for first in range(0, steps, at_a_time):

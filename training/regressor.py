@@ -168,6 +168,11 @@ class Regressor(
         """Return the frames as a recording, with the counts and the features apart."""
         ids = np.arange(frames.shape[1]).astype(str)
         counts = frames[:, ~self._is_feature]
+        if self.family is None and not POISSON.is_valid(np.nan_to_num(counts)).all():
+            raise RecordingError(
+                "a column of X that is taken for counts has other values than whole numbers from "
+                "0 to 65,535; give counts, or fit with features=True"
+            )
         return Recording(
             counts,
             self.bin_s,

@@ -40,6 +40,14 @@ def test_it_decodes_and_predicts(trained, kind):
     assert scores["bits_per_spike"] > 0.1
 
 
+@pytest.mark.parametrize("lost", [0, CHANNELS // 2])
+def test_nine_in_ten_true_values_lie_within_the_band(trained, kind, lost):
+    day = reaching(1500, seed=5)
+    is_lost = np.random.default_rng(0).permutation(CHANNELS) < lost
+    steps = trained(kind).filter(np.ma.masked_array(day.counts, np.tile(is_lost, (len(day), 1))))
+    assert 0.8 < np.mean(abs(steps.decoded - day.behavior) < 1.645 * steps.decoded_sd) < 0.97
+
+
 @settings(max_examples=8)
 @given(cuts=st.lists(st.integers(0, 130), max_size=4))
 def test_chunks_and_single_frames_equal_the_whole(trained, recording, kind, cuts):

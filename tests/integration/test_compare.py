@@ -3,6 +3,7 @@
 import base64
 import csv
 import json
+import shutil
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -68,6 +69,10 @@ def test_the_result_is_that_of_the_checkpoints(compared):
         assert own["r2"]["interval"][0] < own["r2"]["value"] < own["r2"]["interval"][1]
         assert own["next_frame"]["value"] == pytest.approx(scores["bits_per_spike"], 1e-4)
         assert [point["seconds"] for point in own["labels"]] == [15, 45]
+        windows = own["labels"][0]["windows"]
+        assert len(set(windows)) == 3
+        assert own["labels"][0]["r2"] == pytest.approx(np.mean(windows))
+        assert own["labels"][0]["range"] == [min(windows), max(windows)]
         assert own["lost"][0]["r2"] > own["lost"][-1]["r2"] > 0
     best = max(result["kinds"], key=lambda kind: result["kinds"][kind]["r2"]["value"])
     assert best in result["verdict"]
@@ -79,6 +84,9 @@ def test_names_stay_text_and_the_page_stands_alone(compared):
     page = Page(out / "report.html")
     assert not page.tags & {"script", "b", "link"}
     assert all(words in page.text for words in (*NAMES, "<b>.npz", result["verdict"]))
+    assert "Fitted with --updates 300: refh." in page.text
+    assert "default settings" not in page.text
+    assert "mean error =1+1, degrees" in page.text
     assert len(page.sources) == 4
     for source in page.sources:
         head, _, data = source.partition(",")
@@ -93,6 +101,30 @@ def test_a_second_run_keeps_the_checkpoints(compared):
     again = run(*line, "--label-seconds", "none")
     assert again.stderr.count("Keeping") == 3
     assert result["verdict"] in again.stdout
+
+
+def test_the_users_own_decoders_enter_it(compared, tmp_path):
+    out, recording, line, before = compared
+    shutil.copytree(out, tmp_path / "out")
+    np.save(tmp_path / "copy.npy", refh.load(out / "kalman.safetensors").filter(recording).decoded)
+    np.savetxt(tmp_path / "late.txt", np.roll(recording.behavior, 1, axis=0)[900:])
+    line = (*line, "--out", tmp_path / "out", "--label-seconds", "none")
+    own = ["--external", f"copy={tmp_path}/copy.npy", "--external", f"+<b>={tmp_path}/late.txt"]
+    shown = run(*line, *own).stdout
+    result = json.loads((tmp_path / "out/results.json").read_text())
+
+    copy, late, kalman = result["kinds"]["copy"], result["kinds"]["+<b>"], before["kinds"]["kalman"]
+    assert copy["r2_by_output"][NAMES[0]] == kalman["r2_by_output"][NAMES[0]]
+    assert copy["feel"] == kalman["feel"]
+    assert late["feel"]["mean"]["lag_s"] == pytest.approx(0.05, abs=0.005)
+    assert result["verdicts"]["decoding"]["leader"] == "+<b>"
+    assert all(words in shown for words in ("+<b>", "jitter at rest", "+50 ms"))
+    page = Page(tmp_path / "out/report.html")
+    assert "b" not in page.tags
+    assert "+<b> is your own decoder, from late.txt" in page.text
+    with (tmp_path / "out/results.csv").open(encoding="utf-8-sig") as file:
+        assert ("'+<b>", "lag_s") in {(row["kind"], row["measure"]) for row in csv.DictReader(file)}
+    assert_mistake(run(*line, "--external", f"mine={tmp_path}/absent.csv"), "no such file")
 
 
 def test_probabilities_are_served(compared):

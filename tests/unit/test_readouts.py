@@ -57,22 +57,26 @@ def test_few_labels_are_cross_validated_by_blocks(monkeypatch, width):
     np.testing.assert_allclose(fit(x), oracle.fit(x * emphasis, y).predict(x * emphasis))
 
 
-def test_the_perceptron_descends_the_error_of_the_labelled_targets(monkeypatch):
-    for name in ("INPUT_DROPOUT", "UNIT_DROPOUT", "LEARNING_RATE"):
-        monkeypatch.setattr(perceptron, name, 0.0)
-    x = np.random.default_rng(0).normal(size=(9, 5)).astype(np.float32)
-    y = np.where(x[:, :2] == x[3, 1], np.nan, x[:, :2])
-    network = perceptron.Perceptron(x, y, 0, "cpu", units=64)
-    network.train(np.array([3]), 1)
-    ours = network._W, network._V, network._b
-    W, V, b = (parameter.detach().clone().requires_grad_() for parameter in ours)
-    drive = torch.tensor(x[3]) * network._input_scale @ W + b
-    estimate = 0.3 * drive[:2] + drive[2:].relu() @ V
-    (0.5 * (estimate[0] - network._y[3, 0]) ** 2).backward()
-    for mine, theirs in zip(ours, (W, V, b), strict=True):
-        torch.testing.assert_close(mine.grad, theirs.grad)
-    wanted = estimate.detach().numpy() * np.nanstd(y, 0) + np.nanmean(y, 0)
-    np.testing.assert_allclose(network.estimate(x[3:4])[0], wanted, rtol=1e-4)
+def test_the_served_perceptron_is_the_one_that_was_trained(recording):
+    data = TrainingData(replace(recording, trial=np.arange(1500) // 700))
+    basis = np.random.default_rng(0).normal(size=(12, 5)).astype(np.float32)
+    inputs = Inputs(0 * data.mean, 1 / data.sd, [0.0, 0.7, 0.9], data.mean[:0], basis)
+    averages = np.concatenate([block for _, block in inputs.blocks(window(data, 1), data)])
+    labels = np.where(np.arange(1500)[:, None] % [2, 3], data.labels, np.nan)
+    network = perceptron.Perceptron(averages.reshape(1, 1500, 3, 5), labels, 0, "cpu")
+    network.train(1500, updates=100)
+    wanted = network.estimate(slice(None))
+    assert r2_score(data.labels, wanted) > 0.7
+
+    nothing = inputs.decoder(ridge.Linear(np.zeros((15, 2)), np.zeros(2)))
+    served = network.added_to(nothing, inputs, shares=np.array([1, 0.5]))
+    ours = []
+    for t, row in enumerate(data.filled() - data.mean):
+        if t % 700 == 0:
+            traces = 0
+        traces = served.step(traces, row[None], None)
+        ours.append(served.targets(traces)[0])
+    assert (abs(ours - wanted * [1, 0.5]) < 1e-4 * wanted.std(0)).all()
 
 
 @pytest.mark.parametrize("without_gradients", [torch.no_grad, torch.inference_mode])
@@ -80,9 +84,9 @@ def test_the_perceptron_learns_where_the_caller_has_turned_gradients_off(without
     x = np.random.default_rng(0).normal(size=(200, 5)).astype(np.float32)
 
     def estimates():
-        network = perceptron.Perceptron(x, abs(x[:, :2]), seed=0, device="cpu", units=8)
-        network.train(np.arange(len(x)), updates=20)
-        return network.estimate(x)
+        network = perceptron.Perceptron(x[None, :, None], abs(x[:, :2]), seed=0, device="cpu")
+        network.train(len(x), updates=20)
+        return network.estimate(slice(None))
 
     wanted = estimates()
     with without_gradients():

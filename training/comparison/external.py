@@ -89,7 +89,7 @@ def read_external(path: Path, scored: Recording, first_scored: int) -> External:
         notes = list(contents.notes)
         found = contents.matrices() if contents.is_table else _split(contents, lengths)
         chosen = _by_output(found, scored.behavior_names, notes)
-        columns = {}
+        columns: dict[str, Floats] = {}
         class_names = {}
         for index, name in enumerate(scored.behavior_names):
             column = chosen[name]

@@ -172,7 +172,7 @@ def _blend_with_perceptron(
     kept = _frames_to_keep(data, inputs, recipe)
     frames = np.flatnonzero(kept)
     versions = _versions_of(data, options, values_in_each=len(frames) * inputs.width)
-    averages = np.empty((len(versions), len(frames), inputs.width), dtype=np.float32)
+    averages: Floats = np.empty((len(versions), len(frames), inputs.width), dtype=np.float32)
     for index, version in enumerate(versions):
         averages[index] = _design_matrix(dynamics, version, inputs, kept)
     averages = averages.reshape(len(versions), len(frames), len(inputs.decays), -1)

@@ -34,7 +34,7 @@ INPUT_NOISE = 0.2
 HUBER_SD = 0.5
 """An error of more standard deviations than this counts linearly, and not by its square."""
 
-_EPOCHS = 16
+_EPOCHS = 24
 _MIN_UPDATES = 300
 _WARM_UP_UPDATES = 30
 
@@ -114,7 +114,7 @@ class Perceptron:
     @torch.no_grad()
     def estimate(self, rows: slice) -> Floats:
         """Return the (T, R) estimates for these frames, without dropout."""
-        blocks = self._x[0, rows].split(_FRAMES_AT_A_TIME)
+        blocks = torch.split(self._x[0, rows], _FRAMES_AT_A_TIME)
         standardised = torch.cat([self._forward(block * self._input_scale) for block in blocks])
         estimates: Floats = to_numpy(standardised) * self._target_sd + self._target_mean
         return estimates

@@ -57,7 +57,7 @@ ONE_SESSION = Recipe(
     drops_channels=False,
     max_values=60_000_000,
     noisy_copies=3,
-    max_updates=1500,
+    max_updates=2000,
     shares=(0.0, 0.25, 0.5, 0.75, 1.0),
 )
 
@@ -65,7 +65,7 @@ SEVERAL_SESSIONS = Recipe(
     decays_per_50_ms=(*DECAYS_PER_50_MS, 0.96),
     counts_scale=2.5,
     real_valued_scale=4.0,
-    perceptron_counts_scale=1.0,
+    perceptron_counts_scale=2.5,
     perceptron_real_valued_scale=4.0,
     cross_validated_labels=FEW_LABELS,
     drops_channels=True,
