@@ -333,6 +333,33 @@ def test_labels_are_drawn(page, lab, client, recording):
     assert len(pictures) == 3
 
 
+def band_heights(page):
+    """Return how many pixels of each column of the decoded plot have the band's faint colour."""
+    return page.locator("#decoded .uplot").evaluate(
+        """plot => {
+            const area = plot.querySelector(".u-over");
+            const { offsetLeft, offsetTop, offsetWidth, offsetHeight } = area;
+            const context = plot.querySelector("canvas").getContext("2d");
+            const { data } = context.getImageData(offsetLeft, offsetTop, offsetWidth, offsetHeight);
+            const heights = Array(offsetWidth).fill(0);
+            for (let pixel = 0; pixel < data.length / 4; pixel++) {
+                heights[pixel % offsetWidth] += data[4 * pixel + 3] === 0x33;
+            }
+            return heights;
+        }"""
+    )
+
+
+def test_the_band_widens_where_channels_are_missing(page, lab, client, recording):
+    frames = np.ma.masked_array(recording.counts[:200])
+    frames[100:, 2:] = np.ma.masked
+    client.observe_many("s", frames, model="first")
+    watch(page, lab, "s")
+    assert_drawn(page, [(-10, 0)])
+    _, whole, _, mostly_lost = map(np.median, np.array_split(band_heights(page), 4))
+    assert mostly_lost > 1.5 * whole > 0
+
+
 def test_the_controls_show_and_keep_what_another_operator_set(page, lab, client, recording):
     client.observe_many(NAME, recording.counts[:40], model="first")
     watch(page, lab, NAME)

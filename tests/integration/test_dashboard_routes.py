@@ -10,7 +10,7 @@ from benchmarks.processes import service
 from refh_client import Client
 from tests.builders import CHANNELS
 
-DRAWN = ["decoded", "filtered", "hidden", "surprise"]
+DRAWN = ["decoded", "filtered", "hidden", "surprise", "decoded_sd"]
 
 
 @pytest.fixture

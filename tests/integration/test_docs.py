@@ -17,12 +17,13 @@ from scipy.io import savemat
 
 import refh
 from benchmarks.processes import ROOT, free_port
-from tests.builders import labels_of, reaching
+from tests.builders import labels_of, reaching, without_tracker
 from tests.processes import assert_mistake, run, serving
 
 pytestmark = pytest.mark.slow
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ONNX_PAGE = ROOT / "docs/elsewhere.md"
 SHORTER = {
     "training.fit": "--updates 60 --hidden 16",
     "training.calibrate": "--updates 60",
@@ -69,10 +70,11 @@ def lab(files, recording, mixed, tmp_path, monkeypatch):
     (tmp_path / "sorted/cluster_group.tsv").write_text(f"cluster_id\tgroup\n{labels}")
     hand = np.column_stack([np.arange(len(recording)) * 0.05, recording.behavior])
     np.savetxt("hand.csv", hand, delimiter=",", header="time,x,y", comments="")
+    np.savetxt("estimates.csv", np.roll(recording.behavior, 1, axis=0), delimiter=",")
 
 
 @pytest.mark.parametrize("line", commands(), ids=lambda line: line[:50])
-def test_a_command(line, lab, url, needs, monkeypatch):
+def test_a_command(line, lab, url, needs, model, monkeypatch):
     program, *words = shlex.split(line.replace("127.0.0.1:8000", url.removeprefix("http://")))
     if program == "make":
         assert subprocess.run(["make", "-n", "-C", ROOT, *words], check=False).returncode == 0
@@ -86,6 +88,15 @@ def test_a_command(line, lab, url, needs, monkeypatch):
     elif program == "curl":
         needs("curl")
         assert json.loads(subprocess.check_output(["curl", "-sSf", "--noproxy", "*", *words]))
+    elif program == "refh-export":
+        pytest.importorskip("onnxruntime")
+        without_tracker(model).save("session.safetensors")  # That exports far sooner.
+        run_module("training.export", words, url, needs, monkeypatch)
+        names = {}
+        exec("\n".join(blocks("python", [ONNX_PAGE])), names)
+        wanted = refh.load("session.safetensors").filter(names["recording"][:100]).decoded
+        np.testing.assert_allclose(names["decoded"], wanted[-1:], rtol=1e-3)
+        assert refh.load("chosen.safetensors").info.kind in ("kalman", "wiener")
     else:
         name = program.removeprefix("refh-")
         if program == "python":
@@ -120,6 +131,8 @@ def test_the_python(lab, url):
     block = reaching(40, seed=4)
     names = {"calibration_block": list(zip(block.counts, labels_of(block), strict=True))}
     for page in sorted(PAGES, key=lambda page: page.name == "README.md"):
+        if page == ONNX_PAGE:  # Its Python runs after its command.
+            continue
         names["counts"] = refh.read("session.npz").counts[0]
         code = "\n".join(blocks("python", [page]))
         exec(code.replace("http://127.0.0.1:8000", url), names)

@@ -17,7 +17,7 @@ load('sent.mat');
 function code = failure(work)
     try, work(); code = 'none'; catch e, code = [e.identifier ' ' e.message]; end
 end
-all = {'decoded', 'filtered', 'surprise'};
+all = {'decoded', 'filtered', 'surprise', 'decoded_sd'};
 rig = RefhClient('rig #1 ü', 'Url', url, 'ApiKey', key, 'BinS', 0.05, 'Include', all, ...
     'ChannelIds', fliplr(strsplit(ids, ',')));
 counts = fliplr(counts);
@@ -57,7 +57,12 @@ def test_it_gives_the_same_numbers_through_a_restart(files, model, recording, tm
         model.filter(np.ma.masked_invalid(counts)),
         [out["one"], out["many"], out["after"]],
     )
-    for name, rows in (("decoded", wanted.decoded), ("filtered", wanted.filtered[:, ::-1])):
+    by_field = {
+        "decoded": wanted.decoded,
+        "decoded_sd": wanted.decoded_sd,
+        "filtered": wanted.filtered[:, ::-1],
+    }
+    for name, rows in by_field.items():
         np.testing.assert_allclose(np.vstack([step[name] for step in steps]), rows, rtol=1e-6)
     surprise = np.hstack([np.array(step["surprise"], dtype=float) for step in steps])
     np.testing.assert_allclose(surprise, wanted.surprise, rtol=1e-6)

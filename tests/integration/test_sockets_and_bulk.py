@@ -15,7 +15,16 @@ from websockets.sync.client import connect
 from benchmarks.processes import service, wait_until
 from refh_client import AsyncClient, Client, ServiceError
 from service import limits
-from tests.builders import CHANNELS, FIELDS, assert_same, message, pointing, quick_fit, stack
+from tests.builders import (
+    CHANNELS,
+    FIELDS,
+    assert_same,
+    message,
+    pointing,
+    quick_fit,
+    stack,
+    without_tracker,
+)
 from tests.processes import problem, serving
 
 ONES, BINARY = [1] * CHANNELS, {"content-type": "application/vnd.refh"}
@@ -90,6 +99,19 @@ def test_categories_in_binary(tmp_path):
     for kind, wanted in model.filter(counts).probabilities["side"].items():
         ours = [*many.probabilities["side"][kind], one.probabilities["side"][kind]]
         np.testing.assert_array_equal(ours, wanted)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_decoded_sd_alone_of_a_category_and_of_an_older_checkpoint(tmp_path, model, binary):
+    with_category = quick_fit(pointing(), "wiener")
+    with_category.save(tmp_path / "new.safetensors")
+    without_tracker(model).save(tmp_path / "old.safetensors")
+    with serving(tmp_path) as url, Client(url, binary=binary) as client:
+        new = client.observe("a", ONES, model="new", include=["decoded_sd"])
+        old = client.observe("b", ONES, model="old", include=["decoded", "decoded_sd"])
+    assert (new.decoded, new.output_names) == (None, ("heading", "side"))
+    np.testing.assert_array_equal(new.decoded_sd, with_category.filter([ONES]).decoded_sd[0])
+    assert (old.decoded.shape, old.decoded_sd) == ((2,), None)
 
 
 def test_a_binary_reply_is_laid_out_as_the_manual_says(socket, model):

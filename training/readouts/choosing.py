@@ -106,7 +106,7 @@ def _components_and_counts(
     gains = variances**-_WHITENING
     gains /= np.sqrt(np.mean(variances * gains**2))
     weights = np.full_like(data.sd, recipe.perceptron_counts_scale)
-    weights[len(data.recording.channel_ids) :] = recipe.perceptron_real_valued_scale
+    weights[len(data.recording.channel_ids) :] = recipe.real_valued_scale
     return replace(
         linear,
         scale=np.concatenate([feature_scale, weights / data.sd]),

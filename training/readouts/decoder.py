@@ -16,6 +16,9 @@ from training.readouts.inputs import Inputs
 from training.readouts.recipes import ONE_SESSION, Recipe
 from training.readouts.ridge import Linear, Moments, cross_validated
 
+_LEAST_SHARE = 0.5
+"""A perceptron that helps gets at least this. Validation underrates it, as it goes on to learn."""
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -193,6 +196,7 @@ def _blend_with_perceptron(
     shares = candidates[np.argmin(errors, axis=0)]
     if not shares.any():
         return ridge
+    shares[shares > 0] = np.maximum(shares[shares > 0], _LEAST_SHARE)
 
     network.train(len(frames), updates)
     decoder = network.added_to(scaled(ridge.decoder, 1 - shares), inputs, shares)

@@ -20,9 +20,11 @@ class Recipe:
     """How a decoder is fitted.
 
     Attributes:
-        decays_per_50_ms: Those of its running averages.
-        counts_scale: The weight of a standardised count among its inputs, against a feature's.
-        real_valued_scale: The same for a real-valued channel.
+        decays_per_50_ms: Those of the ridge fit's running averages.
+        counts_scale: The weight of a standardised count among the ridge fit's inputs, against
+            that of a hidden unit.
+        perceptron_counts_scale: The same among the perceptron's inputs.
+        real_valued_scale: The same for a real-valued channel, in both.
         cross_validated_labels: A target with no more labelled frames than this gets a
             cross-validated ridge fit. With more, their last fifth chooses the penalty.
         drops_channels: Whether it learns from frames with channels dropped.
@@ -36,9 +38,8 @@ class Recipe:
 
     decays_per_50_ms: tuple[float, ...]
     counts_scale: float
-    real_valued_scale: float
     perceptron_counts_scale: float
-    perceptron_real_valued_scale: float
+    real_valued_scale: float
     cross_validated_labels: int
     drops_channels: bool
     max_values: int
@@ -50,9 +51,8 @@ class Recipe:
 ONE_SESSION = Recipe(
     decays_per_50_ms=DECAYS_PER_50_MS,
     counts_scale=0.5,
-    real_valued_scale=4.0,
     perceptron_counts_scale=1.0,
-    perceptron_real_valued_scale=4.0,
+    real_valued_scale=4.0,
     cross_validated_labels=FEW_LABELS,
     drops_channels=False,
     max_values=60_000_000,
@@ -64,9 +64,8 @@ ONE_SESSION = Recipe(
 SEVERAL_SESSIONS = Recipe(
     decays_per_50_ms=(*DECAYS_PER_50_MS, 0.96),
     counts_scale=2.5,
-    real_valued_scale=4.0,
     perceptron_counts_scale=2.5,
-    perceptron_real_valued_scale=4.0,
+    real_valued_scale=4.0,
     cross_validated_labels=FEW_LABELS,
     drops_channels=True,
     max_values=70_000_000,
