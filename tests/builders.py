@@ -35,7 +35,7 @@ QUICK = {
     "rnn": {"hidden": 16, "updates": 100},
     "lstm": {"hidden": 16, "updates": 100, "layers": 2},
     "gru": {"hidden": 16, "updates": 100},
-    "blend": {"hidden": 24, "updates": 200},
+    "blend": {"hidden": 32, "updates": 600},
 }
 
 

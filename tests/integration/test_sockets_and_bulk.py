@@ -47,7 +47,7 @@ def ask(socket, request):
 
 
 def code_of(section):
-    text = section[76:] if section[2] == 1 else section[80:]
+    text = section[76:] if section[2] == 1 else section[84:]
     return json.loads(text)["code"] if section[4:6] != b"\xc8\0" else None
 
 
@@ -132,12 +132,12 @@ def test_version_2_of_a_binary_reply_is_laid_out_as_the_manual_says(socket, mode
     frames = [ONES, *[[None] * CHANNELS] * 6]
     wanted = model.filter(frames)
     reply = ask(socket, message(frames, include=1, version=2))
-    assert reply[:8] == b"rf\2\7\xc8\0\0\0"
-    *sizes, text = struct.unpack("<10I", reply[8:48])
-    assert sizes == [1, 7, 2, 0, 0, 0, 0, 0, 1]
+    assert reply[:8] == b"rf\2\x08\xc8\0\0\0"
+    *sizes, text = struct.unpack("<11I", reply[8:52])
+    assert sizes == [1, 7, 2, 0, 0, 0, 0, 0, 1, 0]
     no_input = np.float32([alerts == ["no_input"] for alerts in wanted.alerts])
     assert 0 < no_input.sum() < 7
-    assert reply[80:-text] == wanted.decoded.tobytes() + no_input.tobytes()
+    assert reply[84:-text] == wanted.decoded.tobytes() + no_input.tobytes()
     assert json.loads(reply[-text:])["alert_names"] == [
         "no_input",
         "burst",

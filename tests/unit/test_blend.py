@@ -12,9 +12,11 @@ from training.readouts.mixing import mixing_share
 
 @pytest.fixture(scope="module")
 def members():
-    """Models of enough frames for the rEFH to have its perceptron."""
+    """Models of enough frames, and of a curved enough output, for the rEFH to have a perceptron."""
     recording = reaching(3500)
-    return [quick_fit(recording, kind, **QUICK["blend"]) for kind in ("blend", "refh", "gru")]
+    recording.behavior[:, 0] = abs(recording.behavior[:, 0])
+    kinds = ("blend", "refh", "gru")
+    return [quick_fit(recording, kind, hidden=24, updates=200) for kind in kinds]
 
 
 def shares_in(mix, first, second):

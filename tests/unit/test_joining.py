@@ -13,7 +13,7 @@ from tests.builders import CHANNELS, pointing, quick_fit, reaching
 from training.learning.data import VALIDATION, TrainingData
 from training.learning.joining import concatenate, conformed
 from training.learning.sessions import prepare
-from training.readouts.dropping import DROPPED_SHARE, WHOLE_BLOCKS, WithDroppedChannels
+from training.readouts.dropping import DROPPED_SHARE, WHOLE_BLOCKS, with_dropped_channels
 
 
 def with_columns(recording, columns):
@@ -184,7 +184,7 @@ def test_a_fit_says_which_channels_do_not_match(recording, capsys):
 
 def test_dropping_holds_some_channels_at_their_means_for_whole_blocks():
     data = TrainingData(reaching(16_000))
-    dropping = WithDroppedChannels(data, seed=0)
+    dropping = with_dropped_channels(data, seed=0)
     frames = dropping.filled()
     index = np.array([[5, 15_999], [400, 399]])
     np.testing.assert_array_equal(dropping.filled(index), frames[index])
