@@ -43,7 +43,9 @@ def with_faults(recording):
 
 
 def test_the_command_exports_tracking_and_guards(tmp_path):
-    model = quick_fit(reaching(3500))
+    curved = reaching(3500)
+    curved.behavior[:, 0] = abs(curved.behavior[:, 0])
+    model = quick_fit(curved)
     assert model.core.decoder.has_perceptron
     model.save(tmp_path / "model.safetensors")
     out = tmp_path / "model.onnx"
