@@ -20,7 +20,7 @@ import refh
 import training
 from benchmarks.models import HIDDEN, noise, untrained
 from benchmarks.ratios import Ratio, in_turns, race
-from refh.backends import BatchedBackend, initial_state
+from refh.backends import initial_state
 from refh.command import run
 from refh.fields import DEFAULT_FIELDS
 from refh.models.harmonium import GIBBS_SWEEPS, Harmonium
@@ -99,7 +99,7 @@ def time_step(channels: int) -> None:
     with threadpool_limits(1, "blas"):
         products_s, batch_s, alone_s = race(
             lambda: [rows @ matrix for rows, matrix in products],
-            partial(BatchedBackend(core).step, states, counts, DEFAULT_FIELDS),
+            partial(model.backend.step, states, counts, DEFAULT_FIELDS),
             partial(model.backend.step, states[:1], counts[:1], DEFAULT_FIELDS),
         )
     frame_us = median(batch_s) / STREAMS * 1e6
@@ -172,7 +172,7 @@ def time_serving_on_gpu() -> None:
     device = TorchBackend(model.core, "cuda")
     for streams in GPU_STREAMS:
         timers = {
-            "cpu": partial(step_seconds, BatchedBackend(model.core), streams),
+            "cpu": partial(step_seconds, model.backend, streams),
             "gpu": partial(step_seconds, device, streams),
         }
         with threadpool_limits(1, "blas"):

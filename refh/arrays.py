@@ -13,6 +13,8 @@ Array: TypeAlias = Any
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 
+Flags: TypeAlias = NDArray[np.bool_]
+
 FLOAT32 = np.dtype("<f4")
 """How states and frames are stored and sent, whatever the machine's own byte order."""
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from refh.arrays import Array, namespace
 from refh.weights import Weights
 
-_LARGEST_ARGUMENT = 30.0
+LARGEST_ARGUMENT = 30.0
 """The hyperbolic sine of this is far beyond any z-score, and far within float32."""
 
 
@@ -67,5 +67,5 @@ class Compression(Weights):
 
     def unbent(self, values: Array) -> Array:
         """Return how far from the knee the z-scores with these values lie."""
-        bent = (values * self.unit + self.middle).clip(-_LARGEST_ARGUMENT, _LARGEST_ARGUMENT)
+        bent = (values * self.unit + self.middle).clip(-LARGEST_ARGUMENT, LARGEST_ARGUMENT)
         return self.width * namespace(values).sinh(bent)

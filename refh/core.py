@@ -62,15 +62,13 @@ class Reading:
 
     Attributes:
         state: The (B, S) states.
-        targets: The decoder's (B, R) targets, or None if they were not wanted.
-        filtered: The (B, N) filtered counts, or None if they were not wanted or the kind has none.
-        frames: The (B, N) frames as the filter took them, if the step kept those.
+        targets: The decoder's (B, R) targets.
+        filtered: The (B, N) filtered counts, or None if the kind has none.
     """
 
     state: Array
-    targets: Array | None
+    targets: Array
     filtered: Array | None
-    frames: Array | None = None
 
     def products(self) -> Array:
         """Return the targets and the filtered counts side by side. `Core.reading_of` undoes it."""
@@ -290,7 +288,7 @@ class Core:
         return self.filler.fill(
             frame,
             expected=self.own_prediction(state),
-            usual=self._usual,
+            usual=self.usual,
             missing=namespace(frame).isnan(frame),
             family=self.family,
         )
@@ -385,6 +383,6 @@ class Core:
         return self.parts(self.initial_state(1))
 
     @cached_property
-    def _usual(self) -> Array:
+    def usual(self) -> Array:
         """The (N,) counts that the channels seldom exceed, on the model's scale."""
         return self.own_mean + _USUAL_SDS * self.own_sd

@@ -253,17 +253,15 @@ def by_class(probabilities: Floats, info: ModelInfo) -> dict[str, dict[str, Any]
 
 def by_name(alerts: Floats) -> list[Any]:
     """Return the names of one frame's alerts, or a list of those for each of many frames."""
-    if np.ndim(alerts) == 0:
+    if alerts.ndim == 0:
         return alert_names(float(alerts))
     return [alert_names(number) for number in alerts.tolist()]
 
 
-def as_step(values: FieldValues, info: ModelInfo) -> Step:
-    """Turn the values of every field into the `Step` that the library returns."""
-    attributes = dict(values)
-    for name, array in values.items():
-        if TABLE[name].per == "class":
-            attributes[name] = by_class(array, info)
-        elif TABLE[name].per == "alert":
-            attributes[name] = by_name(array)
+def as_step(values: FieldValues, info: ModelInfo, row: int | slice = slice(None)) -> Step:
+    """Turn every field's values, or one row of them, into the `Step` that the library returns."""
+    attributes = {name: None if rows is None else rows[row] for name, rows in values.items()}
+    attributes["alerts"] = by_name(attributes["alerts"])
+    if "probabilities" in attributes:
+        attributes["probabilities"] = by_class(attributes["probabilities"], info)
     return Step(**attributes)

@@ -8,7 +8,7 @@ import reprlib
 from collections.abc import Sequence, Sized
 from contextlib import suppress
 from types import NoneType
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -29,6 +29,10 @@ def check_frame(counts: Any, family: Family, channel_ids: Sequence[str], where: 
     if isinstance(counts, np.ndarray) and counts.ndim == 1:
         # A huge array would make a far larger list.
         _check_length(counts, family, channel_ids, where)
+        if type(counts) is np.ndarray and counts.dtype.kind in "iu":
+            frame = _convert_if_small(counts.tolist(), family.rules_for(channel_ids))
+            if frame is not None:
+                return frame
     values = counts.tolist() if hasattr(counts, "tolist") else counts
     if not isinstance(values, list | tuple):
         raise FrameError(
@@ -55,11 +59,24 @@ def check_frames(frames: Any, family: Family, channel_ids: Sequence[str]) -> Flo
     rows = np.asanyarray(frames) if hasattr(frames, "__array__") else frames
     if not isinstance(rows, list | tuple) and np.ndim(rows) == 0:
         raise FrameError(f"expected a list of frames, got {reprlib.repr(frames)}")
+    if _is_plainly_valid_array(rows, family, channel_ids):
+        return rows.astype(np.float32, order="C")
     checked = np.full((len(rows), len(channel_ids)), np.nan, dtype=np.float32)
     for t, row in enumerate(rows):
         if row is not None:
             checked[t] = check_frame(row, family, channel_ids, where=f"frame {t}: ")
     return checked
+
+
+def _is_plainly_valid_array(
+    rows: Any, family: Family, channel_ids: Sequence[str]
+) -> TypeGuard[Floats]:
+    """Say whether frames are a plain (T, N) array of valid numbers, without a loop over them."""
+    if type(rows) is not np.ndarray or rows.dtype.kind not in "iuf":
+        return False
+    if rows.shape[1:] != (len(channel_ids),):
+        return False
+    return bool(family.rules_for(channel_ids).is_valid(rows.astype(np.float64)).all())
 
 
 def _check_length(counts: Sized, family: Family, channel_ids: Sequence[str], where: str) -> None:
@@ -75,12 +92,10 @@ def _check_length(counts: Sized, family: Family, channel_ids: Sequence[str], whe
 def _convert_if_plainly_valid(values: Sequence[Any], rules: FrameRules) -> Floats | None:
     """Convert a frame of valid Python numbers and Nones without a loop, or else return None."""
     types = set(map(type, values))
-    if types == {int} and rules.accepts_integers_up_to(_LARGEST_BYTE):
-        # `bytes` checks and converts the usual small counts several times faster than NumPy.
-        try:
-            return np.frombuffer(bytes(values), np.uint8).astype(np.float32)
-        except ValueError:
-            pass
+    if types == {int}:
+        small = _convert_if_small(values, rules)
+        if small is not None:
+            return small
     if types <= {int, float, NoneType}:
         with suppress(OverflowError):
             frame = np.array(values, dtype=np.float64)  # None becomes NaN, which is not valid.
@@ -88,6 +103,16 @@ def _convert_if_plainly_valid(values: Sequence[Any], rules: FrameRules) -> Float
             if np.count_nonzero(rules.is_valid(frame)) + missing == len(frame):
                 return frame.astype(np.float32)
     return None
+
+
+def _convert_if_small(integers: Sequence[int], rules: FrameRules) -> Floats | None:
+    """Convert a frame of integers if they are the usual small counts, or else return None."""
+    if not rules.accepts_integers_up_to(_LARGEST_BYTE):
+        return None
+    try:  # `bytes` checks and converts them several times faster than NumPy.
+        return np.frombuffer(bytes(integers), np.uint8).astype(np.float32)
+    except ValueError:
+        return None
 
 
 def _is_valid(value: Any, family: Family) -> bool:

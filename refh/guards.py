@@ -11,17 +11,17 @@ from refh.arrays import Array, Floats, join, namespace, row_sums, split_columns
 from refh.families import Family
 from refh.weights import Stage
 
-_WILD_WEIGHT = 0.05
-_WILD_SHARE = 0.2
+WILD_WEIGHT = 0.05
+WILD_SHARE = 0.2
 """A channel is wild while this share of its recent counts are over its ceiling.
 
-The newest count has `_WILD_WEIGHT` in that share, so five in a row make a channel wild.
+The newest count has `WILD_WEIGHT` in that share, so five in a row make a channel wild.
 """
 
-_FAR_OVER = 2.0
+FAR_OVER = 2.0
 """A count of this many times the ceiling is rejected at once. A smaller excess is only cut off."""
 
-_PATIENCE_SHARE = 0.5
+PATIENCE_SHARE = 0.5
 """A burst may last for this share of the frames that the stream has had, within the bounds."""
 
 
@@ -100,7 +100,7 @@ class Guards(Stage):
         high = row_sums((frame.z > self.burst_level) & frame.observed, like=state)
         is_high = 2 * high > voters
         burst_frames = (burst_frames + 1) * is_high
-        patience = (_PATIENCE_SHARE * frames_so_far).clip(self.least_patience, self.most_patience)
+        patience = (PATIENCE_SHARE * frames_so_far).clip(self.least_patience, self.most_patience)
         is_burst = is_high & (burst_frames <= patience)
 
         is_quiet = row_sums(frame.counts, like=state) == 0
@@ -113,8 +113,8 @@ class Guards(Stage):
 
         # A channel that is not heard from is slowly given the benefit of the doubt.
         is_over = (frame.mapped > self.ceiling) & genuine
-        over_share = over_share * (1 - _WILD_WEIGHT)
-        over_share = namespace(state).where(is_over, over_share + _WILD_WEIGHT, over_share)
+        over_share = over_share * (1 - WILD_WEIGHT)
+        over_share = namespace(state).where(is_over, over_share + WILD_WEIGHT, over_share)
         wild = self.wild(over_share)
         return Verdict(
             state=join([over_share, burst_frames, missed_spikes]),
@@ -129,8 +129,8 @@ class Guards(Stage):
 
     def wild(self, state: Array) -> Array:
         """Return (B, N) flags for the channels that are wild."""
-        return state[:, : len(self.ceiling)] > _WILD_SHARE
+        return state[:, : len(self.ceiling)] > WILD_SHARE
 
     @cached_property
     def _far_over(self) -> Array:
-        return _FAR_OVER * self.ceiling
+        return FAR_OVER * self.ceiling

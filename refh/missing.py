@@ -48,14 +48,14 @@ class Filler(Weights):
         # With sums over the observed channels n: E[f] = (I + sum L_n' L_n / noise_n)^-1 evidence.
         errors = xp.where(missing, 0, counts - expected)
         weights = ~missing / self.noise
-        precision = (weights @ self._outer_products).reshape(-1, *self._identity.shape)
+        precision = (weights @ self.outer_products).reshape(-1, *self._identity.shape)
         evidence = (errors / self.noise @ self.L)[:, :, None]
         factors = xp.linalg.solve(precision + self._identity, evidence)[:, :, 0]
         inferred = family.clip_values(expected + factors @ self.L.T)
         return xp.where(missing, inferred, counts)
 
     @cached_property
-    def _outer_products(self) -> Array:
+    def outer_products(self) -> Array:
         """Each channel's L_n' L_n, flattened: (N, J J)."""
         return (self.L[:, :, None] * self.L[:, None, :]).reshape(len(self.L), -1)
 

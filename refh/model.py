@@ -7,8 +7,9 @@ import numpy as np
 
 from refh import checkpoint, rollout
 from refh.arrays import Floats
-from refh.backends import ExactBackend
+from refh.backends import CpuBackend
 from refh.checkpoint import Checkpoint, ModelInfo
+from refh.compiled import cpu_backend
 from refh.core import Core
 from refh.errors import CheckpointError
 from refh.fields import FIELDS, Step, as_step
@@ -31,10 +32,10 @@ class Model:
         """Freeze the weights. `source` is the file that they were read from, if any."""
         self.core = core.map(_frozen_copy)
         self.info = info
-        self.backend = ExactBackend(self.core)
+        self.backend = cpu_backend(self.core)
         self.design = Design(self.core, info)
         self.columns = {name: column for column, name in enumerate(info.channel_ids)}
-        self._backends: dict[Track | None, ExactBackend] = {None: self.backend}
+        self._backends: dict[Track | None, CpuBackend] = {None: self.backend}
         self.hash = checkpoint.pack(self.core, info).hash()
         # A file from an earlier release may lack fields that today's classes fill in, and so hash
         # differently. The model then keeps the file's hash, and the contents that prove it.
@@ -59,11 +60,11 @@ class Model:
 
         return Stream(self)
 
-    def backend_for(self, track: Track | None) -> ExactBackend:
+    def backend_for(self, track: Track | None) -> CpuBackend:
         """Return the backend of streams that have this `track` option."""
         if track not in self._backends:
             core = with_track(self.core, track)
-            self._backends[track] = self.backend if core is self.core else ExactBackend(core)
+            self._backends[track] = self.backend if core is self.core else cpu_backend(core)
         return self._backends[track]
 
     def filter(self, counts: Any) -> Step:

@@ -13,6 +13,9 @@ from refh.weights import Stage
 DECAYS_PER_50_MS = (0.0, 0.6, 0.9)
 """The decays of the running averages, from the frame itself to the slowest."""
 
+GELU_SLOPE = 1.702
+"""With this slope, the sigmoid is close to the Gaussian's cumulative distribution."""
+
 _PREDICTION_MARGIN = 2
 """A prediction is capped at one above the largest value of the training data, and is rounded."""
 
@@ -26,7 +29,7 @@ def running_average_decays(
 
 def gelu(x: Array) -> Array:
     """Return the sigmoid form of the Gaussian error linear unit, a rectifier with a smooth knee."""
-    return x * sigmoid(1.702 * x)
+    return x * sigmoid(GELU_SLOPE * x)
 
 
 @dataclass(frozen=True, eq=False)

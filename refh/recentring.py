@@ -9,16 +9,16 @@ follows the mean and the variance of the decoder's own R targets, and reports
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from refh.arrays import Array, Floats, join, namespace, split_columns
 from refh.families import Family
 from refh.weights import Stage
 
-_LARGEST_GAIN = 1.4
+LARGEST_GAIN = 1.4
 """The gain stays between this and its inverse."""
 
-_TINY = 1e-6
+TINY = 1e-6
 
 
 class RecentringState(NamedTuple):
@@ -46,6 +46,9 @@ class Recentring(Stage):
     mean: Array
     sd: Array
     is_corrected: Array
+
+    is_held: ClassVar[bool] = False
+    """Whether it is the subclass for a stream whose tracking is on hold."""
 
     @property
     def size(self) -> int:
@@ -77,8 +80,8 @@ class Recentring(Stage):
         mean = before.mean + weight * errors
         variance = before.variance + weight * (errors * errors - before.variance)
 
-        sd = xp.sqrt(variance + _TINY)
-        full_gain = (1 / xp.sqrt(sd)).clip(1 / _LARGEST_GAIN, _LARGEST_GAIN)
+        sd = xp.sqrt(variance + TINY)
+        full_gain = (1 / xp.sqrt(sd)).clip(1 / LARGEST_GAIN, LARGEST_GAIN)
         share = gate * self.is_corrected
         gain = 1 + share * (full_gain - 1)
         return join([mean, variance, gain, -share * full_gain * mean])

@@ -14,7 +14,7 @@ and rises by exactly log(a) when the feature is multiplied by a.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from refh.arrays import Array, Floats, join, namespace, row_sums, split_columns
 from refh.compression import Compression
@@ -25,28 +25,28 @@ LEAST_STEP = 1e-30
 """A smaller change of a feature counts as none."""
 
 _LOG_STEP_BOUND = 75.0
-_LOG_GAIN_BOUND = 10.0
-_LARGEST_Z = 1e6
+LOG_GAIN_BOUND = 10.0
+LARGEST_Z = 1e6
 """These keep every quotient within float32."""
 
-_UNSEEN = 2 * MAX_FEATURE
+UNSEEN = 2 * MAX_FEATURE
 """Stands for the previous value of a feature that has had none."""
 
 # A departure is in units of its limit. One frame's is cut at the first of these and the running
 # average at the second, so that neither an outlier nor a short burst is remembered for long.
-_LARGEST_DEPARTURE = 3.0
-_LARGEST_AVERAGE = 1.25
+LARGEST_DEPARTURE = 3.0
+LARGEST_AVERAGE = 1.25
 
-_LASTING_SHARE = 0.6
+LASTING_SHARE = 0.6
 """A departure that has passed its limit lasts until it falls to this share of the limit."""
 
-_FAR_UNDER = 2.0
+FAR_UNDER = 2.0
 """A value of this many times the floor is rejected. One that is less far under it is cut off."""
 
 _REACH = 2.0
 """An outlier moves a centre no more than a value at this many times the range of training."""
 
-_DRIFT_SDS = 1.0
+DRIFT_SDS = 1.0
 """The features have drifted once their centres have moved this far on average."""
 
 
@@ -106,6 +106,9 @@ class Scaler(Compression, Stage):
     frozen_frames: float
     follows: bool
 
+    is_held: ClassVar[bool] = False
+    """Whether it is the subclass for a stream whose tracking is on hold."""
+
     @property
     def features(self) -> int:
         """M, the number of features."""
@@ -130,9 +133,9 @@ class Scaler(Compression, Stage):
         averages = join([parts.level, parts.swing])
         return bool(
             tallies.min() >= 0
-            and abs(state).max() <= 2 * _UNSEEN
+            and abs(state).max() <= 2 * UNSEEN
             and abs(log_steps).max() <= _LOG_STEP_BOUND
-            and abs(averages).max() <= _LARGEST_AVERAGE
+            and abs(averages).max() <= LARGEST_AVERAGE
         )
 
     def spread(self, state: Array) -> Array:
@@ -142,7 +145,7 @@ class Scaler(Compression, Stage):
     def standardise(self, state: Array, features: Array) -> Array:
         """Return the z-scores of (B, M) features, by the centres and the spreads in force."""
         spread = self.spread(state)
-        bound = _LARGEST_Z * spread
+        bound = LARGEST_Z * spread
         return (features - self.parts(state).centre).clip(-bound, bound) / spread
 
     def frames_to_model(self, state: Array, frames: Array) -> Array:
@@ -171,7 +174,7 @@ class Scaler(Compression, Stage):
         """Return (B, 1) flags for the streams whose features have left where they started."""
         parts = self.parts(state)
         moved = namespace(state).abs(self.standardise(state, self.centre))
-        has_moved = row_sums(moved, like=state) > _DRIFT_SDS * self.features
+        has_moved = row_sums(moved, like=state) > DRIFT_SDS * self.features
         return has_moved | (self._array_departure(parts) > 1)
 
     def step(self, state: Array, features: Array) -> Scaled:
@@ -180,7 +183,7 @@ class Scaler(Compression, Stage):
         before = self.parts(state)
         observed = ~xp.isnan(features)
         sent = xp.where(observed, features, before.centre)
-        previous = xp.where(observed & (before.previous < _UNSEEN), before.previous, sent)
+        previous = xp.where(observed & (before.previous < UNSEEN), before.previous, sent)
         size = xp.abs(sent - previous)
         has_stepped = (size > LEAST_STEP) & (self.varies > 0)
         log_size = xp.log(size.clip(min=LEAST_STEP))
@@ -205,11 +208,11 @@ class Scaler(Compression, Stage):
         values = self.compress(z)
         step_on_scale = xp.abs(values - self.compress(self.standardise(state, previous)))
         # Health is on the sender's scale, so it sees a change of gain that has been followed.
-        gain = xp.exp((before.log_step - self.log_step).clip(-_LOG_GAIN_BOUND, _LOG_GAIN_BOUND))
-        is_trusted = usable & ~in_doubt & (values >= _FAR_UNDER * self._floor)
+        gain = xp.exp((before.log_step - self.log_step).clip(-LOG_GAIN_BOUND, LOG_GAIN_BOUND))
+        is_trusted = usable & ~in_doubt & (values >= FAR_UNDER * self.floor)
         return Scaled(
             state=join(list(after)),
-            values=xp.where(is_trusted, xp.maximum(values, self._floor), xp.nan),
+            values=xp.where(is_trusted, xp.maximum(values, self.floor), xp.nan),
             activity=step_on_scale * gain,
             has_jumped=has_jumped,
         )
@@ -229,7 +232,7 @@ class Scaler(Compression, Stage):
             return self.uncorrected(parts), never, never
 
         was_waiting = (parts.frames > 0) & (parts.frames < self.patience)
-        threshold = xp.where(was_waiting, _LASTING_SHARE + 0 * sent, 1)
+        threshold = xp.where(was_waiting, LASTING_SHARE + 0 * sent, 1)
         is_astray = self._departure(parts) > threshold
         array_departure = self._array_departure(parts)
         departs = is_astray | (array_departure > threshold)
@@ -242,7 +245,7 @@ class Scaler(Compression, Stage):
         steps = (parts.steps * goes_on + counts_step).clip(max=self.window_frames)
 
         # The weight of the newest value is 1 / n, so the first one replaces what was there.
-        reach = self._reach * self.spread_per_step * xp.exp(parts.log_step)
+        reach = self.reach * self.spread_per_step * xp.exp(parts.log_step)
         cut = sent.clip(parts.centre - reach, parts.centre + reach)
         value = xp.where(departs, sent, cut)
         centre = _running_mean(parts.measured_centre, value, frames, is_measured)
@@ -251,7 +254,7 @@ class Scaler(Compression, Stage):
 
         # If the whole array has departed, the first feature to jump takes the others with it.
         is_due = was_waiting & (frames >= self.patience)
-        all_jump = (row_sums(is_due, like=sent) > 0) & (array_departure > _LASTING_SHARE)
+        all_jump = (row_sums(is_due, like=sent) > 0) & (array_departure > LASTING_SHARE)
         has_jumped = is_due | (all_jump & was_waiting & departs)
         frames = xp.where(has_jumped, self.patience, frames)
         is_in_force = frames >= self.patience
@@ -284,9 +287,9 @@ class Scaler(Compression, Stage):
 
     def _averaged(self, average: Array, departure: Array) -> Array:
         """Return the running averages after one more frame's departures."""
-        cut = departure.clip(-_LARGEST_DEPARTURE, _LARGEST_DEPARTURE)
+        cut = departure.clip(-LARGEST_DEPARTURE, LARGEST_DEPARTURE)
         moved = average + self.weight * (cut - average)
-        return moved.clip(-_LARGEST_AVERAGE, _LARGEST_AVERAGE)
+        return moved.clip(-LARGEST_AVERAGE, LARGEST_AVERAGE)
 
     def _departure(self, parts: ScalerState) -> Array:
         """Return each feature's larger departure. At its limit it is one."""
@@ -306,7 +309,7 @@ class Scaler(Compression, Stage):
         xp = namespace(self.centre)
         zeros = xp.zeros_like(self.centre)
         start = ScalerState(
-            previous=zeros + _UNSEEN,
+            previous=zeros + UNSEEN,
             centre=self.centre,
             log_step=self.log_step,
             level=zeros,
@@ -324,12 +327,13 @@ class Scaler(Compression, Stage):
         return [self.features] * (len(ScalerState._fields) - 1) + [1]
 
     @cached_property
-    def _floor(self) -> Array:
+    def floor(self) -> Array:
         """(M,). One less than each feature's smallest value in training, on the model's scale."""
         return self.compress(self.lowest) - 1
 
     @cached_property
-    def _reach(self) -> Array:
+    def reach(self) -> Array:
+        """(M,). The largest z-score with which a value can enter a measured centre."""
         return _REACH * (self.highest - self.lowest)
 
     @cached_property

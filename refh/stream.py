@@ -9,7 +9,7 @@ from refh import channels, rollout
 from refh.arrays import Floats, as_rows
 from refh.backends import initial_state
 from refh.errors import OptionError
-from refh.fields import FIELDS, FieldValues, Step, as_step, select_rows
+from refh.fields import FIELDS, FieldValues, Step, as_step
 from refh.files import PathLike
 from refh.frames import check_frame, check_frames
 from refh.health import Health
@@ -63,11 +63,7 @@ class Stream:
         frame = check_frame(counts, self.model.core.family, self._channel_ids)
         labels = None if behavior is None else [behavior]
         times = None if time_s is None else [time_s]
-        outputs = select_rows(self._advance(frame[None], new_trial, labels, times), 0)
-        for name, values in outputs.items():
-            if values is not None:
-                outputs[name] = values.copy()  # A view would keep the entire state in memory.
-        return as_step(outputs, self.model.info)
+        return as_step(self._advance(frame[None], new_trial, labels, times), self.model.info, row=0)
 
     def observe_many(
         self,
@@ -210,7 +206,8 @@ class Stream:
         self._next_seq = entry.next_seq
         self._recorder.add(entry)
         self._recent.append(entry)
-        while self._recent[0].next_seq < self._first_recent_seq():
+        first_recent_seq = self._first_recent_seq()
+        while self._recent[0].next_seq < first_recent_seq:
             self._recent.popleft()
         return channels.outputs_in_sender_order(
             result.outputs, self._channel_ids, model.info.channel_ids

@@ -11,34 +11,34 @@ tracked in the same way, once `refh.scaling` has brought them near the model's s
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from refh.arrays import Array, Floats, join, namespace, row_sums, split_columns
 from refh.families import Family
 from refh.weights import Stage
 
 # The correction is phased in as a shift goes from once to 1.5 times the largest in training.
-_GATE_SLOPE = 2.0
+GATE_SLOPE = 2.0
 
 # The user is at rest when the recent activity is under the first of these shares of the usual
 # activity, and at work when it is over the second.
-_RESTING_SHARE = 0.5
-_WORKING_SHARE = 0.65
+RESTING_SHARE = 0.5
+WORKING_SHARE = 0.65
 
-_WEIGHT_AT_REST = 0.05
+WEIGHT_AT_REST = 0.05
 """A frame at rest still counts for this much, so that a wrong guess does not last for ever."""
 
-_RAISED_RATIO = 1.5
-_COLLAPSED_SHARE = 0.5
+RAISED_RATIO = 1.5
+COLLAPSED_SHARE = 0.5
 """Rates that were that many times their start, and then fall to this share, were noise."""
 
-_FRAMES_KEPT_AT_A_CHANGE = 10.0
+FRAMES_KEPT_AT_A_CHANGE = 10.0
 """When the whole array's rates jump, the old statistics count for only this many frames."""
 
-_LEAST_SHARE = 0.25
+LEAST_SHARE = 0.25
 """An expected count is mapped back to no less than this share of what its ratio would give."""
 
-_TINY = 1e-9
+TINY = 1e-9
 
 
 class TrackerState(NamedTuple):
@@ -112,6 +112,9 @@ class Tracker(Stage):
     follows: bool
     is_count: Array | None = None
 
+    is_held: ClassVar[bool] = False
+    """Whether it is the subclass for a stream whose tracking is on hold."""
+
     @property
     def size(self) -> int:
         return sum(self._widths)
@@ -121,14 +124,14 @@ class Tracker(Stage):
         return TrackerState(*split_columns(state, self._widths))
 
     def initial_state(self, mean_counts: Array) -> Array:
-        return self._start[0]
+        return self.start[0]
 
     def is_possible(self, state: Floats, family: Family) -> bool:
         """Say whether everything that a step divides by is positive, and no mean is negative."""
         parts = self.parts(state[None])
         divisors = join([parts.variance, parts.evidence, parts.gain])
         others = join([self.of_counts(parts.mean), parts.recent_activity, parts.usual_activity])
-        return bool(divisors.min() >= _TINY and others.min() >= 0)
+        return bool(divisors.min() >= TINY and others.min() >= 0)
 
     def standardise(self, state: Array, counts: Array) -> Array:
         """Return the (B, N) z-scores of counts, by the running statistics."""
@@ -147,7 +150,7 @@ class Tracker(Stage):
         """
         parts = self.parts(state)
         inverse = (expected - parts.offset) / parts.gain
-        floor = expected * (_LEAST_SHARE * self.rate_ratios(state))
+        floor = expected * (LEAST_SHARE * self.rate_ratios(state))
         if self.is_count is not None:
             floor = namespace(state).where(self.is_count > 0, floor, inverse)
         return family.clip_mean(namespace(state).maximum(inverse, floor))
@@ -199,14 +202,14 @@ class Tracker(Stage):
         moved = fast - slow
         activity = xp.sqrt(row_sums(moved * moved, like=state))
         recent = before.recent_activity + slow_weight * (activity - before.recent_activity)
-        share = recent / (before.usual_activity + _TINY)
-        working = (share - _RESTING_SHARE) / (_WORKING_SHARE - _RESTING_SHARE)
-        frame_weight = working.clip(_WEIGHT_AT_REST, 1) * has_input
+        share = recent / (before.usual_activity + TINY)
+        working = (share - RESTING_SHARE) / (WORKING_SHARE - RESTING_SHARE)
+        frame_weight = working.clip(WEIGHT_AT_REST, 1) * has_input
 
         # The weight of the newest frame is 1 / n until n reaches the window.
         weights = counted * frame_weight
         evidence = (before.evidence + weights).clip(max=self.window_frames)
-        evidence = xp.where(is_change, _FRAMES_KEPT_AT_A_CHANGE, evidence)
+        evidence = xp.where(is_change, FRAMES_KEPT_AT_A_CHANGE, evidence)
         weights = weights / evidence
         errors = counts - before.mean
         mean = before.mean + weights * errors
@@ -214,7 +217,7 @@ class Tracker(Stage):
         age = xp.amax(evidence, 1)[:, None]
         usual = before.usual_activity + frame_weight / age * (activity - before.usual_activity)
 
-        expected_total = row_sums(counted * self._start_rates, like=state) + _TINY
+        expected_total = row_sums(counted * self.start_rates, like=state) + TINY
         rate = row_sums(counted * self.of_counts(counts), like=state) / expected_total
         recent_rate = before.recent_rate + slow_weight * (rate - before.recent_rate)
         recent_rate = xp.where(is_change, rate, recent_rate)
@@ -231,7 +234,7 @@ class Tracker(Stage):
         )
         tracked = self.corrected(after, age, weight=frame_weight / self.window_frames)
         starts_again = self._learned_noise(mean, recent_rate)
-        return tracked._replace(state=xp.where(starts_again, self._start, tracked.state))
+        return tracked._replace(state=xp.where(starts_again, self.start, tracked.state))
 
     def corrected(self, parts: TrackerState, age: Array, weight: Array) -> Tracked:
         """Return the states with the correction that their statistics call for.
@@ -249,13 +252,13 @@ class Tracker(Stage):
     def _gate(self, mean: Array, age: Array) -> Array:
         """Return the (B, N) shares of their shifts that the channels are to be corrected for."""
         xp = namespace(mean)
-        distances = xp.abs(mean - self.start_mean) / self._start_sd
+        distances = xp.abs(mean - self.start_mean) / self.start_sd
         mean_distance = row_sums(distances, like=mean) / len(self.mean)
         # The limits are interpolated between the ages, and are constant beyond them.
         passed = ((age - self.ages[:-1]) / self._age_steps).clip(0, 1)
         limits = self.limits[0] + passed @ self._limit_steps
         excess = xp.maximum(mean_distance / limits[:, :1], distances / limits[:, 1:])
-        return (_GATE_SLOPE * (excess - 1)).clip(0, 1)
+        return (GATE_SLOPE * (excess - 1)).clip(0, 1)
 
     def _map_from(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """Return the gain and the offset that take these statistics to the model's."""
@@ -268,7 +271,7 @@ class Tracker(Stage):
         Its variance would take many minutes to leave them, so the tracker then starts again.
         """
         tracked_rate = row_sums(self.of_counts(mean), like=mean) / self.start_total
-        return (tracked_rate > _RAISED_RATIO) & (recent_rate < _COLLAPSED_SHARE * tracked_rate)
+        return (tracked_rate > RAISED_RATIO) & (recent_rate < COLLAPSED_SHARE * tracked_rate)
 
     @cached_property
     def _widths(self) -> list[int]:
@@ -276,7 +279,7 @@ class Tracker(Stage):
         return [channels] * 5 + [patterns] * 2 + [1] * 3
 
     @cached_property
-    def _start(self) -> Array:
+    def start(self) -> Array:
         """The (1, `size`) state of a new stream."""
         xp = namespace(self.mean)
         gain, offset = self._map_from(self.start_mean, self.start_variance)
@@ -297,16 +300,18 @@ class Tracker(Stage):
         return xp.concatenate(list(start))[None]
 
     @cached_property
-    def _start_sd(self) -> Array:
+    def start_sd(self) -> Array:
+        """The (N,) standard deviations that a new stream expects."""
         return namespace(self.mean).sqrt(self.start_variance)
 
     @cached_property
     def start_total(self) -> Array:
         """The count over all the channels that a new stream expects in a frame."""
-        return self._start_rates.sum() + _TINY
+        return self.start_rates.sum() + TINY
 
     @cached_property
-    def _start_rates(self) -> Array:
+    def start_rates(self) -> Array:
+        """The (N,) means that a new stream expects, with zero for a feature."""
         return self.of_counts(self.start_mean)
 
     @cached_property

@@ -49,10 +49,10 @@ class Uncertainty(Stage):
         """Return the (B, K) standard deviations, interpolated between the shares."""
         passed = (state * len(self._rises) - self._intervals).clip(0, 1)
         # A matrix product would round a stream's values differently in each size of batch.
-        return self._least + (passed[:, :, None] * self._rises).sum(1)
+        return self.least + (passed[:, :, None] * self._rises).sum(1)
 
     @cached_property
-    def _least(self) -> Array:
+    def least(self) -> Array:
         """The (K,) standard deviations with nothing missing, which are NaN for a category."""
         return namespace(self.sd).where(self.is_category > 0, np.nan, self.sd[0])
 

@@ -104,4 +104,6 @@ def with_new_watchdog(state: bytes) -> bytes:
 
 def alert_names(alerts: float) -> list[str]:
     """Return the names of the alerts that a number stands for."""
+    if not alerts:
+        return []
     return [name for index, name in enumerate(ALERTS) if int(alerts) & 2**index]

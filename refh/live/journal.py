@@ -9,6 +9,7 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -195,6 +196,7 @@ class Setup:
 Entry: TypeAlias = Frames | Setup
 
 
+@lru_cache
 def recent_frames(bin_s: float) -> int:
     """Return how many frames a stream's journal keeps."""
     return min(math.ceil(RECENT_S / bin_s), _MOST_RECENT_FRAMES)

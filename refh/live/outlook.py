@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from refh import rollout
 from refh.arrays import as_bytes, as_rows
-from refh.backends import BatchedBackend
+from refh.compiled import cpu_backend
 from refh.core import Core
 from refh.diagnosis import diagnose
 from refh.health import Health
@@ -51,7 +51,7 @@ def forecast(model: Model, options: Options, state: StreamState, steps: int) -> 
     if not state.learned:
         return rollout.forecast(model.backend_for(options.track), state.filter, steps)
     core, filter_state = with_learning(model, state)
-    return rollout.forecast(BatchedBackend(with_track(core, options.track)), filter_state, steps)
+    return rollout.forecast(cpu_backend(with_track(core, options.track)), filter_state, steps)
 
 
 def health_of(model: Model, options: Options, filter_state: bytes) -> Health:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refh.arrays import Floats, as_bytes
-from refh.backends import Result, restarted
+from refh.arrays import Floats, as_bytes, as_rows
+from refh.backends import INNER, Result, restarted
 from refh.fields import FieldValues, with_targets
 from refh.live.journal import StreamState
 from refh.live.learner import Learner
@@ -36,7 +36,7 @@ def advance(
     options: Options,
     state: StreamState,
     counts: Floats,
-    fields: Collection[str],
+    fields: tuple[str, ...],
     labels: Floats | None = None,
     new_trial: bool = False,
 ) -> Pausable[Advanced]:
@@ -47,7 +47,7 @@ def advance(
     backend = model.backend_for(options.track)
     filter_state = restarted(backend.core, state.filter) if new_trial else state.filter
     counts = without_excluded(counts, options, model)
-    fields = {*fields, "decoded"}
+    fields = with_decoded(fields)
     if labels is None and not state.learner:
         result = yield from backend.scan(filter_state, counts, fields)
         return Advanced(StreamState(result.states[0]), result, targets=b"")
@@ -64,20 +64,18 @@ def advance(
     def learn_from(t: int, step: Result) -> None:
         """Correct one frame's targets, and give the learner its label."""
         nonlocal has_started
-        reading = step.reading
-        assert reading is not None
-        assert reading.targets is not None
-        assert reading.frames is not None
+        frame = step.outputs.pop("frames")
+        plain = step.outputs.pop("targets")[0]
         label = None if truth is None or all(map(math.isnan, truth[t].tolist())) else truth[t]
-        plain = reading.targets[0]
         # The learner starts with the first label, however the frames are split into requests.
         has_started = has_started or label is not None
         if has_started:
-            targets[t] = learner.step(reading.state, reading.frames, plain, label, options.learn)
+            after = as_rows(step.states[0])
+            targets[t] = learner.step(after, frame, plain, label, options.learn)
         else:
             targets[t] = plain
 
-    result = yield from backend.scan(filter_state, counts, fields, after_each=learn_from)
+    result = yield from backend.scan(filter_state, counts, (*fields, *INNER), learn_from)
     result.outputs = with_targets(result.outputs, model.core, targets)
     after = learner.state(result.states[0]) if has_started else StreamState(result.states[0])
     return Advanced(after, result, as_bytes(targets))
@@ -90,6 +88,11 @@ def without_excluded(counts: Floats, options: Options, model: Model) -> Floats:
     masked = counts.copy()
     masked[:, [model.columns[name] for name in options.exclude]] = np.nan
     return masked
+
+
+def with_decoded(fields: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the wanted fields and `decoded`, which a journal keeps."""
+    return fields if "decoded" in fields else (*fields, "decoded")
 
 
 def only_wanted(outputs: FieldValues, fields: Collection[str]) -> FieldValues:

@@ -17,6 +17,8 @@ T = TypeVar("T")
 class _HeldTracker(Tracker):
     """A tracker whose statistics and correction stay as they are."""
 
+    is_held = True
+
     def step(
         self, state: Array, counts: Array, z: Array, counted: Array, is_change: Array
     ) -> Tracked:
@@ -28,6 +30,8 @@ class _HeldTracker(Tracker):
 class _HeldRecentring(Recentring):
     """A re-centring whose statistics and correction stay as they are."""
 
+    is_held = True
+
     def step(self, state: Array, targets: Array, weight: Array, gate: Array) -> Array:
         return state
 
@@ -35,6 +39,8 @@ class _HeldRecentring(Recentring):
 @dataclass(frozen=True, eq=False)
 class _HeldScaler(Scaler):
     """A scaler whose centres and spreads stay as they are."""
+
+    is_held = True
 
     def follow(
         self, parts: ScalerState, sent: Array, log_size: Array, usable: Array, has_stepped: Array
@@ -62,7 +68,7 @@ def with_correction_in_force(core: Core, state: Floats) -> Floats:
 
     A step does that too, but only for the frame after it.
     """
-    if core.tracker is None or isinstance(core.tracker, _HeldTracker):
+    if core.tracker is None or core.tracker.is_held:
         return state
     parts = core.parts(state)
     statistics = core.tracker.parts(parts.tracker)

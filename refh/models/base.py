@@ -14,9 +14,8 @@ class Dynamics(Stage):
     """A kind's state update, as pure functions of (B, `size`) states on NumPy or torch.
 
     A subclass is a frozen dataclass, and its fields are what a checkpoint stores. It gives `size`,
-    `step` and `features`. On the CPU its methods are replayed from a `refh.tape.Tape`, so they must
-    not branch on values, write in place, index by an array, or use array methods that copy. Nor may
-    they take `len` of a batch, which would fix its size in an exported graph.
+    `step` and `features`. A GPU replays its methods from a graph, and ONNX traces them. So they
+    must not branch on values, write in place, or take `len` of a batch.
     """
 
     directions: ClassVar[tuple[str, ...]] = ("forward",)

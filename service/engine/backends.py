@@ -1,4 +1,4 @@
-"""Which backend steps a batch: one of NumPy's, or a torch device if the batch is large enough.
+"""Which backend steps a batch: the CPU's, or a torch device's if the batch is large enough.
 
 A step costs less than a hop to a thread, so every backend runs on the event loop.
 """
@@ -10,14 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refh.backends import Backend, BatchedBackend, initial_state
+from refh.backends import Backend, initial_state
 from refh.fields import DEFAULT_FIELDS
 from refh.model import Model
 from service import limits
 from service.logs import log
-
-_LEAST_BATCHED = 8
-"""With fewer rows, one matrix product for all of them is no faster than one for each."""
 
 _CPU_ROWS_AT_ONCE = 256
 
@@ -35,10 +32,10 @@ class BackendChooser:
     """Holds each served model's torch backend, if there is one, and chooses for each batch.
 
     Args:
-        device: The torch device, or None for NumPy alone.
-        if_faster: Whether to time each model on the device and in NumPy, and use the device only
-            for batches on which it wins. Single frames then stay in NumPy, where no batch changes
-            their bits, unless the device wins even for one.
+        device: The torch device, or None for the CPU alone.
+        if_faster: Whether to time each model on the device and on the CPU, and use the device
+            only for batches on which it wins. Single frames then stay on the CPU, where no batch
+            changes their bits, unless the device wins even for one.
 
     Attributes:
         rows_at_once: The rows of a bulk request that are stepped before other requests may run.
@@ -51,14 +48,16 @@ class BackendChooser:
         self._on_device: dict[str, _OnDevice | None] = {}  # By the model's hash.
 
     def prepare(self, models: Iterable[Model]) -> None:
-        """Move new models to the device. Another thread may serve meanwhile.
+        """Compile new models, and move them to the device. Another thread may serve meanwhile.
 
-        Moving a model is slow and needs the device to itself, so every model runs in NumPy until it
-        is done. A model that fails to move is not tried again, and stays in NumPy.
+        Moving a model is slow and needs the device to itself, so every model runs on the CPU until
+        it is done. A model that fails to move is not tried again, and stays on the CPU.
         """
+        served = {model.hash: model for model in models}
+        for model in served.values():
+            model.backend.prepare()
         if self._device is None:
             return
-        served = {model.hash: model for model in models}
         for model_hash, model in served.items():
             if model_hash not in self._on_device:
                 self._on_device[model_hash] = None
@@ -74,7 +73,7 @@ class BackendChooser:
         on_device = self._on_device.get(model.hash)
         if on_device is not None and rows >= on_device.least_rows:
             return on_device.backend
-        return numpy_backend(model, rows)
+        return model.backend
 
     def _move_to_device(self, model: Model, device: str) -> _OnDevice | None:
         from service.engine import torch_backend  # Importing torch takes seconds.
@@ -94,18 +93,11 @@ class BackendChooser:
         return _OnDevice(backend, least_rows)
 
 
-def numpy_backend(model: Model, rows: int) -> Backend:
-    """Return the faster of NumPy's backends for this many rows."""
-    if rows < _LEAST_BATCHED:
-        return model.backend
-    return BatchedBackend(model.core)
-
-
 def break_even(model: Model, backend: Backend) -> int | None:
-    """Return the smallest batch, among powers of two, at which a backend is faster than NumPy."""
+    """Return the smallest batch, among powers of two, at which a backend beats the CPU."""
     rows = 1
     while rows <= limits.ROWS:
-        if step_seconds(backend, rows) < step_seconds(numpy_backend(model, rows), rows):
+        if step_seconds(backend, rows) < step_seconds(model.backend, rows):
             return rows
         rows *= 2
     return None

@@ -10,7 +10,7 @@ from refh.backends import Backend, Result, restarted
 from refh.channels import in_sender_order, outputs_in_sender_order
 from refh.fields import FieldValues, Transition, compute_fields, with_targets
 from refh.live.journal import Frames, entry_for_each_row, read_frames, recent_frames, with_times
-from refh.live.stepping import advance, only_wanted, without_excluded
+from refh.live.stepping import advance, only_wanted, with_decoded, without_excluded
 from refh.model import Model
 from refh.pausing import Pausable
 from refh.rollout import lost_frames
@@ -33,7 +33,7 @@ def run_together(plans: Sequence[Plan], backend: Backend, now: float) -> Observe
     states = [_state_for(plan, plan.record.state) for plan in plans]
     counts = stack_rows([plan.frames for plan in plans])
     masked = without_excluded(counts, first.record.settings.options, model)
-    result = backend.step(states, masked, {*first.request.fields, "decoded"})
+    result = backend.step(states, masked, with_decoded(first.request.fields))
 
     null_frame = _null_frame(counts.shape[1])
     is_null = [plan.frames == null_frame for plan in plans]
@@ -140,12 +140,13 @@ def _last_outputs(model: Model, record: Record, fields: Collection[str]) -> Fiel
     """Return the model's outputs for a stream's last frame, with the bits that its step gave."""
     last = record.last
     assert last
-    if last.products:
-        reading = model.core.reading_of(as_rows(record.state), as_rows(last.products))
-    else:
-        reading = model.backend.read(record.state, fields)
+    state = as_rows(record.state)
+    expected = as_rows(last.expected)
     counts = without_excluded(as_rows(last.frame), record.settings.options, model)
-    return compute_fields(model.core, Transition(as_rows(last.expected), counts, reading), fields)
+    if not last.products:
+        return model.backend.read(state, expected, counts, fields)
+    reading = model.core.reading_of(state, as_rows(last.products))
+    return compute_fields(model.core, Transition(expected, counts, reading), fields)
 
 
 def _changes(

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import torch
 
 from refh.arrays import Floats, split_rows, stack_rows
-from refh.backends import Backend, BatchedBackend, Result
+from refh.backends import Backend, Result
+from refh.compiled import cpu_backend
 from refh.core import Core
 from refh.fields import Transition, compute_fields
 from service import limits
@@ -50,6 +51,7 @@ class TorchBackend(Backend):
 
     def __init__(self, core: Core, device: str) -> None:
         super().__init__(core)
+        self._on_cpu = cpu_backend(core)
         self._device_core = core.map(lambda array: torch.tensor(array, device=device))
         self._states = self._device_core.initial_state(SLOTS + 1)
         self._free_slots = list(range(SLOTS))
@@ -71,9 +73,9 @@ class TorchBackend(Backend):
         self._graphs = self._capture_graphs() if on_gpu else {}
 
     def step(self, states: Sequence[bytes], counts: Floats, fields: Collection[str]) -> Result:
-        """Step on the device, or in NumPy if another thread has it. A frame never waits for it."""
+        """Step on the device, or on the CPU if another thread has it. No frame waits for it."""
         if not DEVICE_LOCK.acquire(blocking=False):
-            return BatchedBackend(self.core).step(states, counts, fields)
+            return self._on_cpu.step(states, counts, fields)
         try:
             return self._step_on_device(states, counts, fields)
         finally:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import refh
 from refh.arrays import stack_rows
-from refh.backends import BatchedBackend, initial_state
+from refh.backends import ArrayBackend, initial_state
 from refh.fields import Transition, compute_fields
 from tests.builders import (
     ALL_KINDS,
@@ -91,7 +91,7 @@ def test_a_torch_batch_equals_separate_numpy_streams(trained, recording, kind):
 
 
 @pytest.mark.parametrize("streams", [1, 3, 45])
-def test_a_replayed_batch_equals_the_plain_step_and_each_row_alone(
+def test_a_compiled_batch_equals_the_plain_step_and_each_row_alone(
     trained, recording, kind, streams
 ):
     model = trained(kind)
@@ -99,7 +99,7 @@ def test_a_replayed_batch_equals_the_plain_step_and_each_row_alone(
     frames = recording.frames()[: 6 * streams].reshape(6, streams, -1)
     frames[2, 0] = frames[3, -1, :4] = frames[5, 0, 7] = np.nan
     for counts in frames:
-        plain = BatchedBackend(model.core).step(states, counts, FIELDS)
+        plain = ArrayBackend(model.core).step(states, counts, FIELDS)
         together = model.backend.step(states, counts, FIELDS)
         alone = [model.backend.step([states[n]], counts[[n]], FIELDS) for n in range(streams)]
         assert together.states == [result.states[0] for result in alone]

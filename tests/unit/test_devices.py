@@ -12,7 +12,8 @@ from torch.torch_version import TorchVersion
 
 import refh
 from refh import devices
-from refh.backends import ExactBackend, initial_state
+from refh.backends import initial_state
+from refh.compiled import CompiledBackend
 from service.engine import torch_backend
 from service.engine.backends import BackendChooser
 from service.engine.torch_backend import TorchBackend
@@ -95,14 +96,14 @@ def test_a_model_that_fails_to_move_is_not_tried_again(model, monkeypatch):
         chooser.prepare([model])
     chooser.prepare([model])
     assert failing.call_count == 1
-    assert type(chooser.choose(model, rows=1, exact=True)) is ExactBackend
+    assert type(chooser.choose(model, rows=1, exact=True)) is CompiledBackend
 
 
 def test_a_model_that_is_no_longer_served_leaves_the_device(model):
     chooser = BackendChooser("cpu")
     chooser.prepare([model])
     chooser.prepare([])
-    assert type(chooser.choose(model, rows=1, exact=True)) is ExactBackend
+    assert type(chooser.choose(model, rows=1, exact=True)) is CompiledBackend
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from refh.arrays import stack_rows
-from refh.backends import ExactBackend, initial_state
+from refh.backends import initial_state
+from refh.compiled import CompiledBackend
 from service import limits
 from service.engine import backends, torch_backend
 from service.engine.backends import BackendChooser
@@ -65,7 +66,7 @@ def test_a_failed_batch_advances_nothing_and_the_next_one_works(model, monkeypat
     engine = engine_of(model)
     together(*(engine.observe(frame(name)) for name in "ab"))
     with monkeypatch.context() as patch:
-        patch.setattr(ExactBackend, "step", lambda *_: 1 / 0)
+        patch.setattr(CompiledBackend, "step", lambda *_: 1 / 0)
         failures = together(*(engine.observe(frame(name)) for name in "ab"))
     assert [type(failure) for failure in failures] == [ZeroDivisionError] * 2
     assert seqs(together(engine.observe(frame("a")))) == [1]
@@ -117,9 +118,9 @@ def test_auto_sends_only_large_bulk_batches_to_the_device(model, monkeypatch):
     monkeypatch.setattr(backends, "break_even", lambda *_: 4)
     chooser = BackendChooser("cpu", if_faster=True)
     chooser.prepare([model])
-    assert type(chooser.choose(model, rows=3, exact=False)) is ExactBackend
+    assert type(chooser.choose(model, rows=3, exact=False)) is CompiledBackend
     assert type(chooser.choose(model, rows=4, exact=False)) is TorchBackend
-    assert type(chooser.choose(model, rows=9, exact=True)) is ExactBackend
+    assert type(chooser.choose(model, rows=9, exact=True)) is CompiledBackend
 
 
 def test_the_queue_of_a_stream_is_bounded(model, monkeypatch):

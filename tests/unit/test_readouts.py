@@ -14,9 +14,12 @@ import training
 from refh.families import BERNOULLI, POISSON
 from refh.models.wiener import Wiener
 from tests.builders import pointing, quick_fit, reaching, without_tracker
+from training.baselines import wiener
 from training.learning.data import TrainingData, first_held_out
+from training.learning.products import quick_products
 from training.readouts import decoder, drift, perceptron, predictor, ridge, transitions
 from training.readouts.inputs import Inputs
+from training.readouts.krylov import ridge_eigenvectors
 
 
 def window(data, bins):
@@ -232,3 +235,38 @@ def test_slow_drift_is_damped_by_the_covariance_of_the_windows():
     covariance = np.cov(x[:4000].reshape(10, 400, 6).mean(1).T, bias=True) / np.mean(x**2)
     wanted = linalg.inv(linalg.sqrtm(np.eye(6) + drift.DAMPING * covariance))
     np.testing.assert_allclose(slow_drift.damp(x), x @ wanted, atol=1e-9)
+
+
+def test_a_krylov_space_gives_the_ridge_solutions():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 2100)) + rng.normal(size=(3000, 5)) @ rng.normal(size=(5, 2100))
+    Cxx = x.T @ x / len(x)
+    Cxy = x.T @ (x[:, :3] * [1, 1, 0] + rng.normal(size=(3000, 3)) * [1, 1e3, 0]) / len(x)
+    values, vectors = ridge_eigenvectors(Cxx, Cxy)
+    assert vectors.shape[1] < 2100 / 4
+    for penalty in (0.1, 10):
+        W = vectors @ (vectors.T @ Cxy / (values + penalty)[:, None])
+        wanted = np.linalg.solve(Cxx + penalty * np.eye(2100), Cxy)
+        assert (abs(W - wanted) <= 2e-3 * abs(wanted).max(axis=0)).all()
+
+
+def test_the_wiener_filter_of_shared_sums_is_the_best_of_separate_fits():
+    recording = reaching(4000)
+    recording.behavior[:500, 1] = np.nan
+    data = TrainingData(recording)
+    windows = [(2, 1.0), (5, 1.0), (20, 0.9), (20, 1.0)]
+    separate = [wiener.fit_window(data, *window) for window in windows]
+    wanted_filter, wanted = max(separate, key=lambda pair: pair[1].validation_r2())
+    found_filter, found = wiener._best_from_shared_sums(data, windows)
+    assert (found_filter.bins, found_filter.fade) == (wanted_filter.bins, wanted_filter.fade)
+    np.testing.assert_allclose(found.estimates, wanted.estimates, rtol=1e-3, atol=1e-2)
+    scale = abs(wanted.decoder.W).max(axis=0)
+    np.testing.assert_allclose(found.decoder.W / scale, wanted.decoder.W / scale, atol=1e-4)
+
+
+def test_quick_products_keep_their_precision_and_the_callers_setting():
+    a, b = torch.randn(2, 300, 300, generator=torch.Generator().manual_seed(0))
+    with quick_products(b.numel()):
+        product = a @ b
+    np.testing.assert_allclose(product, a.double() @ b.double(), atol=2e-4)
+    assert torch.get_float32_matmul_precision() == "highest"

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refh.arrays import Floats
+from refh.backends import INNER
+from refh.compiled import cpu_backend
 from refh.core import Core
 from refh.correction.regressors import Regressors
 from refh.recording import Recording
@@ -29,7 +31,7 @@ class Measured(NamedTuple):
 
 
 def measure(core: Core, session: Recording, frames: NDArray[np.intp]) -> Measured:
-    """Step a stream through a session, as `Core.step` does, and measure these of its frames."""
+    """Step a stream through a session, and measure these of its frames."""
     regressors = Regressors.of(core, session.bin_s)
     core = regressors.core
     row_of_frame = {frame: row for row, frame in enumerate(frames.tolist())}
@@ -37,22 +39,18 @@ def measure(core: Core, session: Recording, frames: NDArray[np.intp]) -> Measure
     targets = np.empty((len(frames), len(core.outputs.mean)), dtype=np.float32)
     values = np.empty((len(frames), regressors.size), dtype=np.float32)
 
+    backend = cpu_backend(core)
     state = core.initial_state(1)
     averages = regressors.new_averages()
     for t in range(frames[-1] + 1):
         if t in trial_starts:
             state = core.restart(state)
             averages = regressors.new_averages()
-        frame, state = core.split_screened(core.screen(state, session.frames(slice(t, t + 1))))
-        if np.isnan(frame).any():
-            frame = core.fill(state, frame)
-            state = core.step_filled(state, frame)
-        else:
-            state = core.step_complete(state, frame)
-        averages = regressors.next_averages(averages, state, frame)
+        state, inner = backend.advance(state, session.frames(slice(t, t + 1)), INNER)
+        averages = regressors.next_averages(averages, state, inner["frames"])
         if t in row_of_frame:
             row = row_of_frame[t]
-            targets[row] = core.targets(state)[0]
+            targets[row] = inner["targets"][0]
             values[row] = regressors.values(targets[row], averages)
 
     mean = targets.mean(axis=0)

@@ -19,6 +19,7 @@ from training.learning.cuda_graphs import GraphedUpdate
 from training.learning.data import TrainingData
 from training.learning.job import Job, Learned, learn_iteratively
 from training.learning.loop import divergence_error, restore_snapshot, take_snapshot
+from training.learning.products import quick_products
 from training.learning.stretches import Stretch, split_into
 
 UPDATES_PER_BLOCK = 25
@@ -176,8 +177,9 @@ class HarmoniumLearner:
 
     def advance(self) -> None:
         """Do a block of updates, and raise a `DivergenceError` if any member has blown up."""
-        for _ in range(min(UPDATES_PER_BLOCK, self.total - self.done)):
-            self.update()
+        with quick_products(self.recipe.hidden**2):
+            for _ in range(min(UPDATES_PER_BLOCK, self.total - self.done)):
+                self.update()
         if self.diverged().any():
             raise divergence_error(self.done)
 

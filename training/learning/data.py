@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refh.arrays import Floats
+from refh.compiled import dynamics_filter
 from refh.errors import RecordingError
 from refh.families import BERNOULLI, FAMILIES, POISSON, Family
 from refh.mixed_family import family_of_frames
@@ -35,9 +36,6 @@ NETWORK_VALIDATION = 0.1
 
 _BLOCK_FRAMES = 2048
 """The most frames of one trial that are held as floats at a time."""
-
-_BLOCK_VALUES = 2**23
-"""The most state values that a block of several short trials may hold."""
 
 _VARIANCE_FLOOR_SHARE = 0.1
 """Each channel's variance is raised by this share of the mean variance of all the channels."""
@@ -188,39 +186,17 @@ class TrainingData:
             The block's frames, whether it is the first block of a trial, and its (frames, F)
             features.
         """
-        trials = np.array(self.recording.segments())
-        longest = int(np.diff(trials).max())
-        # Trials can share a batch only if each fits in one block, or their blocks would interleave.
-        batch_size = 1
-        if longest <= _BLOCK_FRAMES:
-            batch_size = max(_BLOCK_VALUES // (longest * dynamics.size), 1)
-        for first in range(0, len(trials), batch_size):
-            yield from self._filter_trials(dynamics, trials[first : first + batch_size])
+        filter_frames = dynamics_filter(dynamics)
+        for trial_start, trial_stop in self.recording.segments():
+            state = np.zeros((1, dynamics.size), dtype=np.float32)
+            for start in range(trial_start, trial_stop, _BLOCK_FRAMES):
+                frames = slice(start, min(start + _BLOCK_FRAMES, trial_stop))
+                yield frames, start == trial_start, filter_frames(state, self.filled(frames))
 
     def _blocks(self) -> Iterator[Floats]:
         """Yield all the frames, a block at a time."""
         for start in range(0, len(self), _BLOCK_FRAMES):
             yield self.frames(slice(start, start + _BLOCK_FRAMES))
-
-    def _filter_trials(
-        self, dynamics: Dynamics, trials: NDArray[np.integer[Any]]
-    ) -> Iterator[tuple[slice, bool, Floats]]:
-        """Filter B trials as one batch, for `features`. Each row of `trials` is (start, stop)."""
-        starts, stops = trials.T
-        longest = (stops - starts).max()
-        state = np.zeros((len(trials), dynamics.size), dtype=np.float32)
-        for offset in range(0, longest, _BLOCK_FRAMES):
-            steps = np.arange(offset, min(offset + _BLOCK_FRAMES, longest))
-            # A trial that has ended repeats its last frame, and those features are dropped below.
-            index = np.minimum(steps[:, None] + starts, stops - 1)
-            rows = []
-            for counts in self.filled(index):
-                state = dynamics.step(state, counts)
-                rows.append(dynamics.features(state))
-            blocks = np.stack(rows, axis=1)
-            for start, stop, block in zip(starts + offset, stops, blocks, strict=True):
-                length = min(len(block), stop - start)
-                yield slice(start, start + length), offset == 0, block[:length]
 
     def _check_enough_to_learn_from(self) -> None:
         """Raise a `RecordingError` if there are too few frames, or nothing happens in them."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from refh.arrays import Floats
+from refh.compiled import cpu_backend
 from refh.core import Core
 from refh.missing import Filler
 from training.learning.data import TrainingData
@@ -100,10 +101,11 @@ def _error_on_lost(core: Core, frames: Floats, lost: NDArray[np.bool_], sd: Floa
     Returns:
         The summed squared error of the predictions for the lost channels, in units of `sd`.
     """
+    backend = cpu_backend(core)
     state = core.initial_state(len(lost))
     error = 0.0
     for counts in frames:
         standardised = (core.own_prediction(state) - counts) / sd
         error += np.nansum(standardised[lost] ** 2)
-        state = core.step_partial(state, np.where(lost, np.nan, counts))
+        state, _ = backend.advance(state, np.where(lost, np.nan, counts), fields=())
     return error

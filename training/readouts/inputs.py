@@ -102,6 +102,9 @@ class Inputs:
                 x = x @ self.basis
             averages = []
             for index, decay in enumerate(self.decays):
+                if decay == 0:
+                    averages.append(x)
+                    continue
                 average, filter_states[index] = signal.lfilter(
                     b=[1 - decay], a=[1, -decay], x=x, axis=0, zi=filter_states[index]
                 )

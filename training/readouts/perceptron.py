@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from refh.arrays import Floats, to_numpy
 from refh.readouts import Decoder, gelu
+from training.learning.products import quick_products
 from training.readouts.inputs import Inputs
 
 PROJECTIONS = 64
@@ -95,6 +96,7 @@ class Perceptron:
         return int(np.clip(_EPOCHS * len(self._y) / BATCH, _MIN_UPDATES, most))
 
     @_with_autograd
+    @quick_products(UNITS**2)
     def train(self, frames: int, updates: int) -> None:
         """Train on random batches of this many first frames, at a rate that falls to 0."""
         parameters = [self._W_project, *self._W_layers, *self._b_layers, self._W_last, self._b_last]

@@ -10,6 +10,7 @@ from torch import Tensor
 from refh.arrays import to_numpy
 from refh.readouts import Predictor
 from training.learning.data import VALIDATION, TrainingData
+from training.learning.products import quick_products
 from training.readouts.transitions import Transitions
 
 MAX_FEATURES = 1024
@@ -203,5 +204,6 @@ def _minimise(
         scaled.grad = (data.x.T @ residuals / len(data.x) + row_penalties * W) * scale
         return loss + 0.5 * (row_penalties * W * W).sum()
 
-    optimiser.step(loss_and_gradient)  # type: ignore[no-untyped-call]
+    with quick_products(start.numel()):
+        optimiser.step(loss_and_gradient)  # type: ignore[no-untyped-call]
     return scaled * scale

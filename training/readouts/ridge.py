@@ -5,12 +5,13 @@ Both fits minimise |y - x W - b|² / T + penalty |W|² for (T, F) inputs x and (
 few, where one validation set would be too small to choose on.
 """
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy import linalg
 
 from refh.arrays import Floats
@@ -39,6 +40,24 @@ class Linear:
         return inputs @ self.W.astype(inputs.dtype) + self.b.astype(inputs.dtype)
 
 
+class Choice(NamedTuple):
+    """The (R,) best penalties, the fit to the training frames at those, and its validation R²."""
+
+    penalties: Floats
+    fit: Linear
+    r2: Floats
+
+
+Decompose: TypeAlias = Callable[[Floats, Floats], tuple[Floats, Floats]]
+"""Given Cxx and Cxy, returns the eigenvalues and the eigenvectors of Cxx that a fit needs."""
+
+
+def _eigenvectors(Cxx: Floats, Cxy: Floats) -> tuple[Floats, Floats]:
+    """Return all the eigenvalues and eigenvectors of Cxx."""
+    values, vectors = linalg.eigh(Cxx, driver="evd")
+    return values, vectors
+
+
 class Moments:
     """Running sums of z'z over the rows z = [inputs, 1, targets], from which a ridge fit follows.
 
@@ -57,19 +76,19 @@ class Moments:
         self._target_mean = targets[labelled].mean(0, dtype=np.float64)
         self._targets = (targets - self._target_mean).astype(np.float32)
 
-        # Where the three parts of z lie.
-        self._x = slice(0, width)
-        self._one = width
-        self._y = slice(width + 1, None)
-
+        self._set_width(width)
         size = width + 1 + targets.shape[1]
         self._training_sums = np.zeros((size, size))
         self._validation_sums = np.zeros((size, size))
 
-    def add(self, frames: slice, inputs: Floats) -> None:
-        """Add the inputs of these frames to the sums. Unlabelled frames are skipped."""
+    def add(self, frames: slice, inputs: Floats, precision: DTypeLike = np.float64) -> None:
+        """Add the inputs of these frames to the sums. Unlabelled frames are skipped.
+
+        Products in float32 take half the time, and suit inputs that are far from collinear.
+        """
         ones = np.ones_like(inputs[:, :1])
         rows = np.hstack([inputs, ones, self._targets[frames]])
+        rows = rows.astype(precision, copy=False)
         _add_products(self._training_sums, rows[self._is_training[frames]])
         _add_products(self._validation_sums, rows[self.is_validation[frames]])
 
@@ -79,39 +98,62 @@ class Moments:
         Returns:
             The fit to all the frames, and the fit that has not seen the validation frames.
         """
-        penalties, training_fit = self._choose_penalties()
-        return self._fit_all_frames(penalties), training_fit
+        choice = self.choose_penalties()
+        return self.fit_all_frames(choice.penalties), choice.fit
 
-    def _choose_penalties(self) -> tuple[Floats, Linear]:
-        """Return each target's best penalty, and the fit to the training frames at those.
+    def of_first(self, factors: Floats) -> "Moments":
+        """Return the sums of the first inputs alone, each multiplied by its factor."""
+        width = len(factors)
+        kept = np.r_[:width, self._one : len(self._training_sums)]
+        scale = np.append(factors, np.ones(len(kept) - width))
+        other = copy.copy(self)
+        other._set_width(width)
+        other._training_sums = _scaled_part(self._training_sums, kept, scale)
+        other._validation_sums = _scaled_part(self._validation_sums, kept, scale)
+        return other
+
+    def _set_width(self, width: int) -> None:
+        """Note where the three parts of z lie."""
+        self._x = slice(0, width)
+        self._one = width
+        self._y = slice(width + 1, None)
+
+    def choose_penalties(self, decompose: Decompose = _eigenvectors) -> Choice:
+        """Find each target's best penalty, by fitting the training frames.
 
         With Cxx = V diag(s) V', the weights are W = V (V' Cxy / (s + penalty)), so one
         decomposition serves every penalty.
         """
         mean, Cxx, Cxy = self._statistics(self._training_sums)
         candidates = PENALTIES * (np.trace(Cxx) / len(Cxx) + 1e-12)
-        values, vectors = linalg.eigh(Cxx, driver="evd")
+        values, vectors = decompose(Cxx, Cxy)
         rotated = vectors.T @ Cxy
 
-        errors = []
+        columns = []
         for penalty in candidates:
             W = vectors @ (rotated / (values + penalty)[:, None])
             b = mean[self._y] - mean[self._x] @ W
-            # A frame's error is z m, so the squared errors add up to m' (sum of z'z) m.
-            m = np.vstack([W, b, -np.eye(W.shape[1])])
-            errors.append((m * (self._validation_sums @ m)).sum(0))
+            columns.append(np.vstack([W, b, -np.eye(W.shape[1])]))
+        # A frame's error is z m, so the squared errors add up to m' (sum of z'z) m.
+        m = np.hstack(columns)
+        errors = (m * (self._validation_sums @ m)).sum(0).reshape(len(candidates), -1)
 
         best = candidates[np.argmin(errors, axis=0)]
         W = vectors @ (rotated / (values[:, None] + best))
-        return best, self._with_intercept(W, mean)
+        spreads = self._targets[self.is_validation].var(axis=0, dtype=np.float64)
+        r2 = 1 - errors.min(axis=0) / self.is_validation.sum() / np.maximum(spreads, 1e-30)
+        return Choice(best, self._with_intercept(W, mean), r2)
 
-    def _fit_all_frames(self, penalties: Floats) -> Linear:
+    def fit_all_frames(self, penalties: Floats) -> Linear:
         """Solve (Cxx + penalty I) W = Cxy, once for each of the distinct (R,) penalties."""
         mean, Cxx, Cxy = self._statistics(self._training_sums + self._validation_sums)
         W = np.empty(Cxy.shape)
         for penalty in np.unique(penalties):
             columns = penalties == penalty
-            factor = linalg.cho_factor(Cxx + penalty * np.eye(len(Cxx)))
+            penalised = Cxx.copy()
+            np.fill_diagonal(penalised, Cxx.diagonal() + penalty)
+            # The matrix is symmetric, and LAPACK takes its transpose without a copy.
+            factor = linalg.cho_factor(penalised.T, overwrite_a=True)
             W[:, columns] = linalg.cho_solve(factor, Cxy[:, columns])
         return self._with_intercept(W, mean)
 
@@ -127,10 +169,17 @@ class Moments:
         return mean, covariance[self._x, self._x], covariance[self._x, self._y]
 
 
+def _scaled_part(sums: Floats, kept: NDArray[np.intp], scale: Floats) -> Floats:
+    """Return some rows and the same columns of a matrix, both multiplied by their factors."""
+    part = sums.take(kept, axis=0).take(kept, axis=1)
+    part *= scale
+    part *= scale[:, None]
+    return part
+
+
 def _add_products(sums: Floats, rows: Floats) -> None:
-    """Add rows' rows to `sums` in place, in double precision."""
+    """Add rows' rows to `sums` in place."""
     if len(rows):
-        rows = rows.astype(np.float64)
         sums += rows.T @ rows
 
 
