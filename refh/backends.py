@@ -92,11 +92,12 @@ class CpuBackend(Backend):
 
     @abstractmethod
     def advance(
-        self, before: Floats, counts: Floats, fields: Collection[str]
+        self, before: Floats, counts: Floats, fields: Collection[str], after: Floats | None = None
     ) -> tuple[Floats, FieldValues]:
         """Step (B, S) states by (B, N) counts, and return the next states and the wanted fields.
 
-        `fields` may also name `INNER` values, which are then returned with the fields.
+        `fields` may also name `INNER` values, which are then returned with the fields. The next
+        states are written into `after`, if that is given.
         """
 
     @abstractmethod
@@ -120,10 +121,10 @@ class ArrayBackend(CpuBackend):
     """
 
     def advance(
-        self, before: Floats, counts: Floats, fields: Collection[str]
+        self, before: Floats, counts: Floats, fields: Collection[str], after: Floats | None = None
     ) -> tuple[Floats, FieldValues]:
         core = self.core
-        after = np.empty_like(before)
+        after = np.empty_like(before) if after is None else after
         outputs: FieldValues = {}
         for index in range(len(before)):
             row = slice(index, index + 1)

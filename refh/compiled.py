@@ -111,9 +111,10 @@ class CompiledBackend(CpuBackend):
         self.advance(state, self.core.typical_frame()[None], DEFAULT_FIELDS)
 
     def advance(
-        self, before: Floats, counts: Floats, fields: Collection[str]
+        self, before: Floats, counts: Floats, fields: Collection[str], after: Floats | None = None
     ) -> tuple[Floats, FieldValues]:
-        after = np.empty((len(before), self.core.size), np.float32)
+        if after is None:
+            after = np.empty((len(before), self.core.size), np.float32)
         return after, self._run(self._kernels.STEP, before, counts, after, fields)
 
     def read(
@@ -134,7 +135,10 @@ class CompiledBackend(CpuBackend):
     ) -> FieldValues:
         """Call the kernel `run`, and return the wanted fields."""
         # The kernel checks no index, so with a wrong shape it would go beyond an array.
-        if before.shape[1] != states.shape[1] or counts.shape != (len(states), self._channels):
+        size = self.core.size
+        streams = 1 if task == self._kernels.SCAN else len(counts)
+        shapes = (before.shape, states.shape, counts.shape[1:])
+        if shapes != ((streams, size), (len(counts), size), (self._channels,)):
             raise ValueError(
                 f"the model cannot step {before.shape} states by {counts.shape} counts"
             )

@@ -15,7 +15,7 @@ from prometheus_client import (
     generate_latest,
 )
 
-from refh.arrays import as_rows
+from refh.arrays import Floats, as_rows
 from refh.model import Model
 from service.catalog import Catalog
 from service.stores import Change
@@ -90,7 +90,7 @@ class Metrics:
     def count_frames(self, model: Model, changes: Sequence[Change]) -> None:
         """Count the frames that were committed to streams of one model, and look for drift."""
         name = changes[0].new.model
-        label = name if name in self._catalog.models else _RETIRED
+        label = self._label_for(name)
         frames = 0
         lost = 0
         for change in changes:
@@ -103,10 +103,26 @@ class Metrics:
             frames += applied
             passed_a_multiple = new.next_seq % _DRIFT_EVERY < applied
             if passed_a_multiple:
-                self._look_for_drift(change.stream, new.state, model, label)
+                self.look_for_drift([change.stream], as_rows(new.state), model, name)
         self._frames_of(label).inc(frames)
         if lost:
             self._missed_of(label).inc(lost)
+
+    def count_batch(self, name: str, frames: int) -> None:
+        """Count one step of a cohort on the model with this name."""
+        self.batch_size.observe(frames)
+        self._frames_of(self._label_for(name)).inc(frames)
+
+    def look_for_drift(
+        self, streams: Sequence[str], states: Floats, model: Model, name: str
+    ) -> None:
+        """Raise or clear the alarm of each stream, given their (B, S) states."""
+        drifts = model.core.monitor.drifts(states[:, model.core.places.monitor])
+        for stream, (is_drifting,) in zip(streams, drifts.tolist(), strict=True):
+            if is_drifting:
+                self._alarms[stream] = _Alarm(self._label_for(name), time.monotonic())
+            else:
+                self.clear_alarm(stream)
 
     def clear_alarm(self, stream: str) -> None:
         """Stop counting a stream as drifting."""
@@ -140,9 +156,5 @@ class Metrics:
             self._missed_of(label).inc(0)
         return generate_latest(self._registry)
 
-    def _look_for_drift(self, stream: str, state: bytes, model: Model, label: str) -> None:
-        core = model.core
-        if core.monitor.drifts(core.parts(as_rows(state)).monitor).item():
-            self._alarms[stream] = _Alarm(label, time.monotonic())
-        else:
-            self.clear_alarm(stream)
+    def _label_for(self, name: str) -> str:
+        return name if name in self._catalog.models else _RETIRED

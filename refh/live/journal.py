@@ -7,15 +7,16 @@ that begins with a `Setup`, and has another at each change of model or options.
 import json
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from refh.arrays import FLOAT32, Floats, as_bytes
+from refh.arrays import FLOAT32, FLOAT_BYTES, Floats, as_bytes
 from refh.errors import RecordingError
 from refh.live.options import Options
 
@@ -23,11 +24,28 @@ RECENT_S = 20.0
 _MOST_RECENT_FRAMES = 2000
 """A stream's journal keeps that many seconds, but no more than this many frames."""
 
+ENTRY_FRAMES = 32
+"""More frames make several entries, so that any page of entries is quick to read."""
+
 # An entry's first byte. A new layout takes a new number.
 _FRAMES = 1
 _SETUP = 2
 
 _FRAMES_HEAD = struct.Struct("<BBHIIqd8s")  # kind, flags, K, T, N, seq, received, model hash
+_FRAMES_HEADS = np.dtype(
+    [
+        ("kind", "u1"),
+        ("flags", "u1"),
+        ("outputs", "<u2"),
+        ("frames", "<u4"),
+        ("channels", "<u4"),
+        ("seq", "<i8"),
+        ("received", "<f8"),
+        ("model_hash", "V8"),
+    ]
+)
+"""The same head, for an array of them."""
+
 _SETUP_HEAD = struct.Struct("<BIII")  # kind; the lengths of the text, the filter and the learner
 
 # The flags of a `Frames` entry.
@@ -41,6 +59,10 @@ _MISSING_BYTE = 255
 """Counts under this take one byte each, and this value marks a missing one."""
 
 _FLOAT64 = np.dtype("<f8")
+
+
+Entries: TypeAlias = NDArray[np.uint8]
+"""Written entries of one length, as a row of bytes for each of many streams."""
 
 
 class StreamState(NamedTuple):
@@ -94,6 +116,10 @@ class Frames:
         """Return those of the frames whose index is at least `seq`."""
         return self if seq <= self.seq else self._part(seq - self.seq, len(self.counts))
 
+    def before(self, seq: int) -> "Frames":
+        """Return those of the frames whose index is under `seq`."""
+        return self if seq >= self.next_seq else self._part(0, seq - self.seq)
+
     def in_pieces(self, frames: int) -> list["Frames"]:
         """Return the same frames as entries of at most this many."""
         if len(self.counts) <= frames:
@@ -131,27 +157,44 @@ class Frames:
         return raw if self.time_s is None else with_times(raw, self.time_s)
 
 
-def entry_for_each_row(
-    rows: Frames, seqs: Sequence[int], new_trials: Sequence[bool]
-) -> list[bytes]:
+def entry_for_each_row(rows: Frames, seqs: ArrayLike, new_trials: ArrayLike = False) -> Entries:
     """Write an entry for each of many streams, whose frames are the rows of one `Frames`.
 
-    They have no label and no timestamp. This is several times as fast as writing them singly.
+    They have no label and no timestamp. This is many times as fast as writing them singly.
     """
     counts, flags = _packed(rows.counts)
-    channels = counts.shape[1]
-    outputs = rows.decoded.shape[1]
-    numbers = np.concatenate([rows.decoded, rows.alerts[:, None]], axis=1, dtype=FLOAT32)
-    bodies = np.concatenate([counts.view(np.uint8), numbers.view(np.uint8)], axis=1)
+    heads = np.empty(len(counts), _FRAMES_HEADS)
     model_hash = bytes.fromhex(rows.model_hash)
-    entries = []
-    for seq, new_trial, body in zip(seqs, new_trials, bodies, strict=True):
-        own_flags = flags + _NEW_TRIAL * new_trial
-        head = _FRAMES_HEAD.pack(
-            _FRAMES, own_flags, outputs, 1, channels, seq, rows.received, model_hash
-        )
-        entries.append(head + body.tobytes())
-    return entries
+    outputs = rows.decoded.shape[1]
+    heads[:] = (_FRAMES, flags, outputs, 1, counts.shape[1], 0, rows.received, model_hash)
+    heads["seq"] = seqs
+    heads["flags"][np.asarray(new_trials)] += _NEW_TRIAL
+    numbers = np.concatenate([rows.decoded, rows.alerts[:, None]], axis=1, dtype=FLOAT32)
+    blocks = [heads[:, None], np.ascontiguousarray(counts), numbers]
+    return np.concatenate([block.view(np.uint8) for block in blocks], axis=1)
+
+
+def joined_entries(steps: Sequence[Entries]) -> Iterator[tuple[list[int], Entries]]:
+    """Join consecutive results of `entry_for_each_row` for the same streams, without new trials.
+
+    Yields:
+        For each piece of the frames, the `seq` that follows it in each stream, and their entries.
+    """
+    # Counts that do not fit a byte make a longer entry, which cannot be joined to a short one.
+    for _, alike in groupby(steps, key=lambda entries: entries.shape[1]):
+        run = list(alike)
+        for start in range(0, len(run), ENTRY_FRAMES):
+            piece = np.stack(run[start : start + ENTRY_FRAMES], axis=1)
+            streams, frames, size = piece.shape
+            heads = piece[:, -1, : _FRAMES_HEAD.size].copy().view(_FRAMES_HEADS)
+            next_seqs = heads["seq"] + 1
+            heads["seq"] = next_seqs - frames
+            heads["frames"] = frames
+            alerts_start = size - FLOAT_BYTES
+            decoded_start = alerts_start - FLOAT_BYTES * int(heads["outputs"][0, 0])
+            _, *blocks = np.split(piece, [_FRAMES_HEAD.size, decoded_start, alerts_start], axis=2)
+            flat = [heads.view(np.uint8), *(block.reshape(streams, -1) for block in blocks)]
+            yield next_seqs.ravel().tolist(), np.concatenate(flat, axis=1)
 
 
 def with_times(raw: bytes, time_s: Floats) -> bytes:

@@ -6,15 +6,21 @@ A step costs less than a hop to a thread, so every backend runs on the event loo
 import math
 import time
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from refh.arrays import Floats
 from refh.backends import Backend, initial_state
 from refh.fields import DEFAULT_FIELDS
+from refh.live.options import Track
 from refh.model import Model
+from refh.slabs import CpuSlab, Slab
 from service import limits
 from service.logs import log
+
+if TYPE_CHECKING:
+    from service.engine.torch_backend import TorchBackend
 
 _CPU_ROWS_AT_ONCE = 256
 
@@ -24,7 +30,7 @@ _TIMED_STEPS = 5
 class _OnDevice(NamedTuple):
     """A model's torch backend, and the smallest batch that is sent to it."""
 
-    backend: Backend
+    backend: "TorchBackend"
     least_rows: int
 
 
@@ -74,6 +80,14 @@ class BackendChooser:
         if on_device is not None and rows >= on_device.least_rows:
             return on_device.backend
         return model.backend
+
+    def slab(self, model: Model, track: Track | None, states: Floats) -> Slab:
+        """Return a slab of these (B, S) states, on the device if a batch of them would go there."""
+        own = model.backend_for(track)
+        on_device = self._on_device.get(model.hash)
+        if own is model.backend and on_device is not None and len(states) >= on_device.least_rows:
+            return on_device.backend.slab(states)
+        return CpuSlab(own, states)
 
     def _move_to_device(self, model: Model, device: str) -> _OnDevice | None:
         from service.engine import torch_backend  # Importing torch takes seconds.

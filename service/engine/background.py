@@ -48,6 +48,7 @@ class BackgroundTasks:
             asyncio.create_task(_repeat(self._tick, idleness.TICK_S)),
             asyncio.create_task(_repeat(_clean_up_downloads, _CLEAN_UP_S)),
             asyncio.create_task(_repeat(self._watch, _WATCH_S)),
+            asyncio.create_task(_repeat(self._engine.cohorts.save_unused, _WATCH_S)),
             asyncio.create_task(_repeat(self.store_fault, _PROBE_S)),
             asyncio.create_task(_repeat(self._sweep, sweep_s)),
         ]
@@ -58,6 +59,7 @@ class BackgroundTasks:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            await self._engine.cohorts.save_unused(unused_s=0)
             await self._engine.frame_workers.close()
             await self._engine.rollout_workers.close()
             await self._repository.store.close()

@@ -41,6 +41,7 @@ async def observe_bulk(engine: Engine, requests: Sequence[Observation]) -> BulkR
     if result.refused:
         requests = [request for request in requests if request.index not in result.refused]
 
+    await engine.cohorts.release(request.stream for request in requests)
     remaining: list[Observation] = []
     waiting = deque(requests)
     part_size = len(requests) if len(requests) <= engine.backends.rows_at_once else _ROWS_IN_A_PART

@@ -17,6 +17,7 @@ from service.engine import long_messages
 from service.engine.backends import BackendChooser
 from service.engine.batcher import Batcher
 from service.engine.budget import BoundedQueue, MemoryBudget
+from service.engine.cohorts import Cohorts
 from service.engine.locks import StreamLocks
 from service.engine.repository import Repository, require_live, write_conflict
 from service.engine.runner import run_alone, run_together
@@ -40,6 +41,7 @@ class Engine:
         self.backends = backends
         self.metrics = metrics
         self.locks = StreamLocks()
+        self.cohorts = Cohorts(repository, backends, self.locks, metrics)
         self.budget = MemoryBudget()
         # Two pools, so that frames never queue behind samples.
         self.frame_workers = WorkerPool(self.budget)
@@ -91,7 +93,7 @@ class Engine:
     async def step_and_commit(self, plans: Sequence[Plan], exact: bool = True) -> list[Observed]:
         """Step streams by one frame each, commit them together, and return those accepted.
 
-        Unless `exact`, the streams may share matrix products, which changes their last bits.
+        Unless `exact`, the streams may be stepped on a GPU, which changes their last bits.
         """
         groups: defaultdict[Hashable, list[Plan]] = defaultdict(list)
         results = []

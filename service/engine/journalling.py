@@ -4,14 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from refh.live.changing import layout_of
-from refh.live.journal import Frames, Setup, read_frames, recent_frames
+from refh.live.journal import ENTRY_FRAMES, Frames, Setup, read_frames, recent_frames
 from refh.model import Model
 from refh.pausing import collect
 from service.stores import Change, Store
 from service.stores.record import Record
-
-_ENTRY_FRAMES = 32
-"""A longer request makes several entries, so that any page of entries is quick to read."""
 
 _DROP_EVERY = 64
 """A journal's old entries are dropped once in this many frames, so most frames only add one."""
@@ -25,7 +22,7 @@ def add_frames(change: Change, entries: Sequence[Frames], model: Model) -> None:
     first_wanted = change.new.next_seq - kept_frames if change.new.recording is None else 0
     written = []
     for entry in entries:
-        for piece in entry.in_pieces(_ENTRY_FRAMES):
+        for piece in entry.in_pieces(ENTRY_FRAMES):
             if piece.next_seq > first_wanted:
                 written.append((piece.next_seq, piece.to_bytes()))
     add_entries(change, written, change.new.next_seq - entries[0].seq, kept_frames)
@@ -77,4 +74,5 @@ async def read_recent(
     """Return a stream's frames from `seq` up to its record's, as far as its journal keeps them."""
     first = max(seq, record.next_seq - recent_frames(model.info.bin_s))
     entries = await collect(map(read_frames, await store.journal(stream, first)), _ENTRIES_AT_ONCE)
-    return [entry.since(first) for entry in entries if entry.next_seq <= record.next_seq]
+    stop = record.next_seq
+    return [entry.since(first).before(stop) for entry in entries if max(entry.seq, first) < stop]

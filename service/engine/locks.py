@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container
 from contextlib import asynccontextmanager
 
 from service import limits
@@ -22,6 +22,10 @@ class StreamLocks:
             return False
         self._locked.add(stream)
         return True
+
+    def are_free(self, streams: Container[str]) -> bool:
+        """Say whether no request holds the lock of any of these streams."""
+        return not any(stream in streams for stream in self._locked)
 
     async def acquire(self, stream: str) -> None:
         """Wait for a stream's lock, or refuse the request if too many wait for it already."""

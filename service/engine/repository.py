@@ -3,14 +3,17 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 
 from refh.backends import initial_state
+from refh.live.journal import recent_frames
 from refh.model import Model
+from refh.pausing import run_yielding
 from service import limits
 from service.catalog import Catalog
 from service.engine.idleness import IdleTimer
+from service.engine.pending import outlined, replayed
 from service.engine.pinned import PinnedModels
 from service.engine.quota import Quota
 from service.engine.record_cache import RecordCache
@@ -18,7 +21,7 @@ from service.engine.stream_limit import StreamLimit
 from service.problems import Problem
 from service.stores import Change, Store
 from service.stores.errors import StoreError
-from service.stores.record import Record
+from service.stores.record import Pending, Record
 
 EXPIRED_STREAMS = 10_000
 """The store remembers this many expired streams: the latest."""
@@ -43,7 +46,9 @@ class Repository:
         idle_s: A stream expires when it has not been written for this long.
         clock: Returns the time in seconds since 1970.
         idle_timer: Measures how long a stream has not been written.
-        last_write_failed: Whether the store raised an error at the last `swap_all`.
+        last_write_failed: Whether the store raised an error at the last write of frames.
+        in_memory: Returns the present record of a stream with these pending frames, if this process
+            has it without a replay.
     """
 
     def __init__(
@@ -63,6 +68,7 @@ class Repository:
         self.clock = clock
         self.idle_timer = IdleTimer(clock, idle_s)
         self.last_write_failed = False
+        self.in_memory: Callable[[str, Pending], Awaitable[Record | None]] | None = None
         self._limit = StreamLimit(store, max_streams)
         self._cache = RecordCache()
 
@@ -76,6 +82,11 @@ class Repository:
             return None
         return record
 
+    def forget_cached(self, streams: Iterable[str]) -> None:
+        """Drop the cached records of streams that have gone on without them."""
+        for stream in streams:
+            self._cache.drop(stream)
+
     def age_cache(self) -> None:
         """Drop the cached records that have not been written since the previous call."""
         self._cache.age()
@@ -85,6 +96,11 @@ class Repository:
 
         A change that adds a stream must come alone, and is refused at the limit on streams.
         """
+        for change in changes:
+            if change.old is not None and change.old.pending is not None:
+                # Its pending frames now go to its own journal, which must not grow by them.
+                model = await self.models.get(change.old.model_hash)
+                change.drop_before = max(change.old.next_seq - recent_frames(model.info.bin_s), 0)
         try:
             if len(changes) == 1 and changes[0].adds_a_stream:
                 async with self._limit.place():
@@ -109,11 +125,27 @@ class Repository:
 
         An idle stream's expiry is written before it is reported, so that all replicas agree on it.
         """
-        record = await self.store.get(stream)
+        record = await self._present(stream)
         while record is not None and self.is_idle(record):
             await self.store.swap_all([Change(stream, record, record.expired())])
-            record = await self.store.get(stream)
+            record = await self._present(stream)
         return record
+
+    async def _present(self, stream: str) -> Record | None:
+        """Return a stream's record with any frames that it has had in a shared journal."""
+        saved = await self.store.get(stream)
+        while saved is not None and saved.pending is not None:
+            record = await self.in_memory(stream, saved.pending) if self.in_memory else None
+            if record is not None:
+                return record
+            entries = await self.store.journal(stream, saved.next_seq)
+            again = await self.store.get(stream)
+            # While the saved record stands, its pending frames can only grow.
+            if again is not None and again.version == saved.version:
+                model = await self.models.get(saved.model_hash)
+                return await run_yielding(replayed(saved, entries, model))
+            saved = again
+        return saved
 
     async def get(self, stream: str) -> Record:
         """Return a live stream's record from the store, or refuse with 404 or 410."""
@@ -148,11 +180,14 @@ class Repository:
     async def pages(
         self, after: str = "", size: int = _PAGE
     ) -> AsyncIterator[list[tuple[str, Record]]]:
-        """Yield the store's live streams in order of id, a few at a time. Some may be idle."""
+        """Yield the store's live streams in order of id, a few at a time.
+
+        Some may be idle, and a cohort's members are only `outlined`.
+        """
         size = min(size, _PAGE)
         while True:
             page = await self.store.page(after, size)
-            yield page
+            yield [(stream, outlined(record)) for stream, record in page]
             if len(page) < size:
                 return
             after, _ = page[-1]
@@ -177,19 +212,29 @@ class Repository:
         return expired
 
     async def _expire_idle(self, page: Sequence[tuple[str, Record]]) -> int:
-        changes = [
-            Change(stream, record, record.expired())
-            for stream, record in page
-            if self.is_idle(record)
-        ]
+        idle = await self._those_that(self.is_idle, page)
+        changes = [Change(stream, record, record.expired()) for stream, record in idle]
         return sum(await self.store.swap_all(changes)) if changes else 0
+
+    async def _those_that(
+        self, test: Callable[[Record], bool], page: Sequence[tuple[str, Record]]
+    ) -> list[tuple[str, Record]]:
+        """Return the streams of a page that pass a test, with records from which to change them."""
+        found = []
+        for stream, listed in page:
+            record = await self._present(stream) if listed.is_behind and test(listed) else listed
+            if record is not None and test(record):
+                found.append((stream, record))
+        return found
 
     async def _correct_future_times(self, page: Sequence[tuple[str, Record]]) -> None:
         """Date to the present the records from before the clock was set far back, so they age."""
+        ahead = await self._those_that(
+            lambda each: self.idle_timer.is_far_ahead(each.written), page
+        )
         changes = [
             Change(stream, record, replace(record, written=self.clock()))
-            for stream, record in page
-            if self.idle_timer.is_far_ahead(record.written)
+            for stream, record in ahead
         ]
         if changes:
             await self.store.swap_all(changes)

@@ -102,7 +102,13 @@ def _add_rows(
 ) -> None:
     """Add to each stream's change its own row of the frames that were stepped together."""
     seqs = [plan.record.next_seq for plan in plans]
-    entries = entry_for_each_row(rows, seqs, [plan.request.new_trial for plan in plans])
+    new_trials = [plan.request.new_trial for plan in plans]
+    if len(plans) == 1:
+        rows.seq = seqs[0]
+        rows.new_trial = new_trials[0]
+        entries = [rows.to_bytes()]
+    else:
+        entries = [row.tobytes() for row in entry_for_each_row(rows, seqs, new_trials)]
     kept_frames = recent_frames(plans[0].model.info.bin_s)
     for plan, change, raw, null in zip(plans, changes, entries, is_null, strict=True):
         entry = raw if plan.times is None else with_times(raw, plan.times)

@@ -16,7 +16,9 @@ from refh.backends import Backend, Result
 from refh.compiled import cpu_backend
 from refh.core import Core
 from refh.fields import Transition, compute_fields
+from refh.slabs import Slab
 from service import limits
+from service.engine.torch_slab import TorchSlab
 
 SLOTS = 2 * limits.ROWS
 """How many states stay on the device. One more slot takes the padding of a batch."""
@@ -80,6 +82,10 @@ class TorchBackend(Backend):
             return self._step_on_device(states, counts, fields)
         finally:
             DEVICE_LOCK.release()
+
+    def slab(self, states: Floats) -> Slab:
+        """Return a slab on this device, which starts from these (B, S) states."""
+        return TorchSlab(self.core, self._device_core, DEVICE_LOCK, states)
 
     def _step_on_device(
         self, states: Sequence[bytes], counts: Floats, fields: Collection[str]

@@ -11,12 +11,20 @@ import numpy as np
 import orjson
 
 from refh.arrays import FLOAT32, FLOAT_BYTES, as_bytes
+from refh.fields import FieldValues
 from refh.model import Model
 from refh.watchdog import ALERTS
 from service import limits
 from service.problems import Problem
 from service.protocol.json_text import most_values
-from service.protocol.observation import Encoding, LabelColumns, Observation, Observed
+from service.protocol.observation import (
+    BulkFrames,
+    BulkObserved,
+    Encoding,
+    LabelColumns,
+    Observation,
+    Observed,
+)
 from service.protocol.packed_counts import PackedCounts
 
 MEDIA_TYPE = "application/vnd.refh"
@@ -52,6 +60,14 @@ _SECTION_HEADS = {  # magic, version, number of slots, status, S, T, widths, tex
 }
 _SECTION_ENTRY = struct.Struct("<IIq16s")  # place in the request, missed, seq, incarnation
 
+# The same two, for an array of them.
+_REQUEST_ENTRIES = np.dtype(
+    [("seq", "<i8"), ("incarnation", "S16"), ("flags", "u1"), ("zeros", "V7")]
+)
+_SECTION_ENTRIES = np.dtype(
+    [("place", "<u4"), ("missed", "<u4"), ("seq", "<i8"), ("incarnation", "S16")]
+)
+
 _DTYPES: dict[int, np.dtype[Any]] = {1: np.dtype("<u2"), 2: np.dtype("<f4")}
 _TIME_DTYPE = np.dtype("<f8")
 _PIECE_BYTES = 2**16
@@ -75,15 +91,55 @@ class _Head(NamedTuple):
     text_length: int
 
 
+class _Message(NamedTuple):
+    """The parts of a request. `times` and `labels` have a row for each stream, if it has them."""
+
+    head: _Head
+    entries: bytes
+    counts: PackedCounts
+    times: Any
+    labels: Any
+    label_names: list[str]
+    text: bytes
+    model: str | None
+    streams: list[str]
+
+
 def parse_observation(raw: bytes, stream: str) -> Observation:
     """Parse a message that has frames of one stream."""
-    (request,) = _parse(raw, stream)
+    (request,) = _observations(_parse(raw, stream))
     return request
 
 
 def parse_bulk(raw: bytes) -> Iterator[Observation]:
     """Parse a message that has one frame for each of the streams that it names."""
-    return _parse(raw, None)
+    return _observations(_parse(raw, None))
+
+
+def parse_bulk_as_arrays(raw: bytes) -> BulkFrames | None:
+    """Do what `parse_bulk` does, or return None if the message has more than frames, or a fault."""
+    message = _parse(raw, None)
+    entries = np.frombuffer(message.entries, _REQUEST_ENTRIES)
+    if message.times is not None or message.labels is not None:
+        return None
+    if entries["flags"].max() > _REFUSE_GAP or entries["seq"].min() < _NO_SEQ:
+        return None
+    if entries["seq"].max() >= limits.SEQ:
+        return None
+    return BulkFrames(
+        key=message.text,
+        streams=message.streams,
+        counts=message.counts,
+        fields=_included_fields(message.head.include, message.head.version),
+        seqs=entries["seq"],
+        incarnations=entries["incarnation"],
+        model=message.model,
+    )
+
+
+def streams_in(raw: bytes) -> int:
+    """Return how many streams a message for `POST /observe` has."""
+    return _parse_head(raw, is_bulk=True).streams
 
 
 def reply_version(raw: bytes) -> int:
@@ -107,20 +163,19 @@ def encode_observed(observed: Observed) -> list[bytes]:
         incarnation = change.new.incarnation.encode()
         entries.append(_SECTION_ENTRY.pack(request.index, last.missed, last.seq, incarnation))
 
-    blocks = []
-    widths = []
-    for name in _SLOTS[version]:
-        values = observed.outputs.get(name)
-        if values is None or (name == "alerts" and not np.count_nonzero(values)):
-            widths.append(0)
-        else:
-            blocks.append(as_bytes(values))
-            widths.append(values.size // (streams * frames))
-
     text = _describe_model(observed.model, first.model, version)
-    head = _section_head(version, 200, streams, frames, widths, text)
-    section = b"".join([head, *entries, *blocks, text])
-    return [section[start : start + _PIECE_BYTES] for start in range(0, len(section), _PIECE_BYTES)]
+    return _section(version, streams, frames, b"".join(entries), observed.outputs, text)
+
+
+def encode_bulk_observed(observed: BulkObserved, version: int) -> list[bytes]:
+    """Write the reply to `BulkFrames`, in pieces."""
+    streams = len(observed.seqs)
+    entries = np.zeros(streams, _SECTION_ENTRIES)
+    entries["place"] = np.arange(streams)
+    entries["seq"] = observed.seqs
+    entries["incarnation"] = observed.incarnations
+    text = _describe_model(observed.model, observed.name, version)
+    return _section(version, streams, 1, entries.tobytes(), observed.outputs, text)
 
 
 def encode_refusal(problem: Problem, version: int, index: int = 0) -> bytes:
@@ -151,6 +206,24 @@ def encode_bulk(
 ENCODING = Encoding(MEDIA_TYPE, parse=parse_observation, encode=encode_observed)
 
 
+def _section(
+    version: int, streams: int, frames: int, entries: bytes, outputs: FieldValues, text: bytes
+) -> list[bytes]:
+    """Write a section with these outputs, in pieces."""
+    blocks = []
+    widths = []
+    for name in _SLOTS[version]:
+        values = outputs.get(name)
+        if values is None or (name == "alerts" and not np.count_nonzero(values)):
+            widths.append(0)
+        else:
+            blocks.append(as_bytes(values))
+            widths.append(values.size // (streams * frames))
+    head = _section_head(version, 200, streams, frames, widths, text)
+    section = b"".join([head, entries, *blocks, text])
+    return [section[start : start + _PIECE_BYTES] for start in range(0, len(section), _PIECE_BYTES)]
+
+
 def _section_head(
     version: int, status: int, streams: int, frames: int, widths: list[int], text: bytes
 ) -> bytes:
@@ -160,7 +233,7 @@ def _section_head(
     return head.pack(MAGIC, version, slots, status, streams, frames, *widths, len(text))
 
 
-def _parse(raw: bytes, route_stream: str | None) -> Iterator[Observation]:
+def _parse(raw: bytes, route_stream: str | None) -> _Message:
     """Parse a request. If the route names no stream, the message names one for each frame."""
     is_bulk = route_stream is None
     head = _parse_head(raw, is_bulk)
@@ -181,9 +254,11 @@ def _parse(raw: bytes, route_stream: str | None) -> Iterator[Observation]:
     values = np.ndarray(shape, dtype, raw, values_start)
     mask = np.ndarray(shape, np.uint8, raw, mask_start) if has_mask else None
     counts = PackedCounts(values, mask, head.frames)
+    times = None
     if has_times:
         times = np.ndarray((head.streams, head.frames), _TIME_DTYPE, raw, times_start)
     text = raw[text_start:]
+    labels = None
     label_names = []
     if head.labels:
         text, _, last_line = text.rpartition(b"\n")
@@ -192,10 +267,16 @@ def _parse(raw: bytes, route_stream: str | None) -> Iterator[Observation]:
     model, streams = _parse_text(text, head.streams if is_bulk else 0)
     if route_stream is not None:
         streams = [route_stream]
+    entries = raw[_REQUEST_HEAD.size : values_start]
+    return _Message(head, entries, counts, times, labels, label_names, text, model, streams)
 
+
+def _observations(message: _Message) -> Iterator[Observation]:
+    """Yield each stream's share of a request."""
+    head = message.head
     single = head.frames == 1
     fields = _included_fields(head.include, head.version)
-    entries = _REQUEST_ENTRY.iter_unpack(raw[_REQUEST_HEAD.size : values_start])
+    entries = _REQUEST_ENTRY.iter_unpack(message.entries)
     version = head.version
     unknown_flags = ~_KNOWN_FLAGS[version]
     for index, (seq, incarnation, flags) in enumerate(entries):
@@ -203,9 +284,9 @@ def _parse(raw: bytes, route_stream: str | None) -> Iterator[Observation]:
             raise _malformed(
                 f"entry {index} needs a seq from -1 to 2^53 - 1, and {_FLAGS_IN_WORDS[version]}"
             )
-        request = Observation(streams[index], counts, single, fields)
+        request = Observation(message.streams[index], message.counts, single, fields)
         request.index = index
-        request.model = model
+        request.model = message.model
         request.binary_version = version
         request.refuse_gap = flags & _REFUSE_GAP != 0
         request.new_trial = flags & _NEW_TRIAL != 0
@@ -213,11 +294,11 @@ def _parse(raw: bytes, route_stream: str | None) -> Iterator[Observation]:
             request.seq = seq
         if incarnation != _NO_INCARNATION:
             request.incarnation = incarnation.decode("latin-1")
-        if has_times:
-            row = times[index].tolist()
+        if message.times is not None:
+            row = message.times[index].tolist()
             request.time_s = [None if math.isnan(time_s) else time_s for time_s in row]
         if head.labels:
-            request.behavior = LabelColumns(labels[index], label_names)
+            request.behavior = LabelColumns(message.labels[index], message.label_names)
         yield request
 
 

@@ -4,10 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from refh.arrays import Floats
 from refh.families import Family
 from refh.fields import DEFAULT_FIELDS, FieldValues, select_rows
 from refh.model import Model
+from service.protocol.packed_counts import PackedCounts
 from service.stores import Change
 
 
@@ -110,6 +114,38 @@ class Observed:
             outputs = select_rows(self.outputs, slice(row, row + 1))
             results.append(Observed(self.model, [request], [self.changes[row]], outputs))
         return results
+
+
+class BulkFrames(NamedTuple):
+    """A request with one frame for each of B streams and nothing beside it, as arrays.
+
+    Attributes:
+        key: It is the same for requests that name the same model and streams in the same order.
+        streams: Their ids.
+        counts: Their frames.
+        fields: The output fields that the reply is to have.
+        seqs: (B,). Each frame's index, or -1 if the sender gave none.
+        incarnations: (B,). The incarnation that each stream must have, or empty bytes.
+        model: The name of the model that they must run on, if the sender gave one.
+    """
+
+    key: bytes
+    streams: Sequence[str]
+    counts: PackedCounts
+    fields: tuple[str, ...]
+    seqs: NDArray[np.int64]
+    incarnations: NDArray[np.bytes_]
+    model: str | None
+
+
+class BulkObserved(NamedTuple):
+    """The result of `BulkFrames`: the model with its name, and a row for each stream."""
+
+    model: Model
+    name: str
+    seqs: NDArray[np.int64]
+    incarnations: NDArray[np.bytes_]
+    outputs: FieldValues
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from refh.arrays import FLOAT_BYTES, as_bytes
+from refh.arrays import FLOAT_BYTES, Floats, as_bytes
 from refh.families import Family, FrameRules
 from refh.frames import check_frame, check_frames
 
@@ -55,17 +55,27 @@ class PackedCounts:
             return as_bytes(check_frame(frames[0], family, channel_ids))
         return as_bytes(check_frames(frames, family, channel_ids))
 
+    def all_checked(self, family: Family, channel_ids: Sequence[str]) -> Floats | None:
+        """Return all the frames as float32 with NaN where missing, or None if any is faulty."""
+        if len(channel_ids) != self._channels:
+            return None
+        return self._converted(slice(None), family.rules_for(channel_ids))
+
     def _convert_if_valid(self, block: int, rules: FrameRules) -> bytes | None:
-        """Return a block of streams as float32 with NaN where missing, or None if not valid."""
+        """Return a block of streams as the bytes of `_converted`."""
         block_rows = self._streams_in_block * self.frames
-        rows = slice(block * block_rows, (block + 1) * block_rows)
+        converted = self._converted(slice(block * block_rows, (block + 1) * block_rows), rules)
+        return None if converted is None else as_bytes(converted)
+
+    def _converted(self, rows: slice, rules: FrameRules) -> Floats | None:
+        """Return some frames as float32 with NaN where missing, or None if they are not valid."""
         values = self._values[rows]
         if self._mask is None:
-            return as_bytes(values) if _are_valid(values, rules) else None
+            return values.astype(np.float32) if _are_valid(values, rules) else None
         missing = self._mask[rows] != 0
         if not _are_valid(np.where(missing, 0, values), rules):
             return None
-        return as_bytes(np.where(missing, np.float32(np.nan), values))
+        return np.where(missing, np.float32(np.nan), values)
 
 
 def _are_valid(values: Any, rules: FrameRules) -> bool:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
+from refh.live.journal import Entries
 from refh.live.recordings import RecordingInfo
 from service.stores.record import Record
 
@@ -46,6 +47,22 @@ class Change:
         if self.old is None:
             return bool(self.new.learned)
         return self.new.learned != self.old.learned or self.ends_incarnation
+
+
+class SharedStep(NamedTuple):
+    """One more frame for each member of a shared journal.
+
+    Attributes:
+        journal: The journal's id.
+        position: How many frames it has so far.
+        entries: The frame's entry for each member, in order.
+        members: At position 0, which makes the journal, each member's id and record.
+    """
+
+    journal: str
+    position: int
+    entries: Entries
+    members: Sequence[tuple[str, Record]] = ()
 
 
 class Usage(NamedTuple):
@@ -123,3 +140,21 @@ class Store(Protocol):
 
     async def close(self) -> None:
         """Release the store's connections and threads."""
+
+
+@runtime_checkable
+class SharingStore(Store, Protocol):
+    """A store in which streams that advance together can share a journal, and so a write.
+
+    A member's record stays as it was saved. `get` and `page` note its `pending` frames, and
+    `journal` returns those with its others. A change is written only if its old record includes
+    them all. That moves them to the stream's own journal, and ends its membership. Once a member
+    has left or has been deleted, the shared journal takes no more frames.
+    """
+
+    async def append_shared(self, steps: Sequence[SharedStep], written: float) -> bool:
+        """Add all the steps in one commit, or none of them, and say whether they were added.
+
+        They are refused if a journal has lost a member or has another length, or if a stream that
+        is to join has another record or is a member already.
+        """

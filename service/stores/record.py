@@ -7,7 +7,7 @@ one for the new version, and add a migration. `Record.to_bytes` writes the newes
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import orjson
 
@@ -73,6 +73,22 @@ class LastRequest:
     targets: bytes = b""
 
 
+class Pending(NamedTuple):
+    """Frames that a stream has had since its record was saved, which are in a shared journal.
+
+    Attributes:
+        journal: The id of that journal.
+        frames: How many they are.
+        written: When the last of them was written.
+        saved_version: The version of the saved record.
+    """
+
+    journal: str
+    frames: int
+    written: float
+    saved_version: str
+
+
 _NO_REQUEST = LastRequest(seq=0, missed=0, frame=b"", expected=b"")
 
 
@@ -120,6 +136,8 @@ class Record:
         learned: As there. A store keeps it apart from the rest, and writes it only if it changes.
         answered_by: From a change of options or model until the next frame, the record before that
             change, which answers a repeat of the last request. `last` is then None.
+        pending: The frames in a shared journal, if the stream is a member of one. A store returns
+            the saved record, which lacks them. The engine adds them, and keeps this for the swap.
     """
 
     incarnation: str
@@ -136,6 +154,7 @@ class Record:
     learner: bytes = b""
     learned: bytes = b""
     answered_by: "Record | None" = None
+    pending: Pending | None = field(default=None, init=False, compare=False)
     _version: str = field(default="", init=False, compare=False)
 
     @property
@@ -149,6 +168,11 @@ class Record:
         if not self._version:
             self._version = f"{self.incarnation}:{self.next_seq}:{int(self.written * 1e6)}"
         return self._version
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether its state lacks its pending frames."""
+        return self.pending is not None and self.pending.saved_version == self.version
 
     @property
     def stream_state(self) -> StreamState:

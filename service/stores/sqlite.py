@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from refh.live.recordings import RecordingInfo
-from service.stores import sqlite_changes
-from service.stores.base import Change, Usage
-from service.stores.record import Record
+from service.stores import sqlite_changes, sqlite_shared
+from service.stores.base import Change, SharedStep, Usage
+from service.stores.record import Pending, Record
 from service.stores.sqlite_database import Database
 
 _PROBE_BYTES = 2**14
@@ -21,10 +21,27 @@ _DELETED_BYTES_AT_ONCE = 2**18
 
 _DELETE_PAUSE_S = 0.001
 
-_GET = "SELECT record, weights FROM streams LEFT JOIN learned ON stream = id WHERE id = ?"
-_PAGE = (
-    "SELECT id, record FROM streams INDEXED BY live_ids WHERE id > ? AND live ORDER BY id LIMIT ?"
-)
+_WITH_PENDING = """
+LEFT JOIN members ON members.stream = streams.id LEFT JOIN shared ON shared.id = shared
+"""
+_GET = f"""
+SELECT record, weights, shared, frames, written FROM streams
+LEFT JOIN learned ON learned.stream = streams.id {_WITH_PENDING} WHERE streams.id = ?
+"""
+_PAGE = f"""
+SELECT streams.id, record, NULL, shared, frames, written FROM streams INDEXED BY live_ids
+{_WITH_PENDING} WHERE streams.id > ? AND live ORDER BY streams.id LIMIT ?
+"""
+_JOURNAL = """
+SELECT entry, next_seq FROM journal WHERE stream = ?1 AND next_seq > ?2
+UNION ALL
+SELECT
+    substr(entries, 1 + place * length(entries) / members, length(entries) / members),
+    first_seq + position + 1
+FROM members JOIN shared ON id = members.shared JOIN shared_entries USING (shared)
+WHERE stream = ?1 AND position >= ?2 - first_seq
+ORDER BY 2
+"""
 _RECORDINGS = "SELECT id, stream, started, frames, entries, bytes FROM recordings"
 
 _FORGET_EXPIRED = """
@@ -41,7 +58,7 @@ DELETE FROM models WHERE hash = (SELECT hash FROM model_uses WHERE hash = ? AND 
 
 
 class SqliteStore:
-    """A `Store` in a SQLite file. With `fsync`, a write also survives a loss of power."""
+    """A `SharingStore` in a SQLite file. With `fsync`, a write also survives a loss of power."""
 
     def __init__(self, path: Path, fsync: bool) -> None:
         self.name = f"sqlite:///{path}"
@@ -49,10 +66,13 @@ class SqliteStore:
 
     async def get(self, stream: str) -> Record | None:
         rows = await self._db.select(_GET, stream)
-        return Record.from_bytes(*rows[0]) if rows else None
+        return _record_from(*rows[0]) if rows else None
 
     async def swap_all(self, changes: Sequence[Change]) -> list[bool]:
         return await self._db.transact(sqlite_changes.swap_all, changes)
+
+    async def append_shared(self, steps: Sequence[SharedStep], written: float) -> bool:
+        return await self._db.transact(sqlite_shared.append, steps, written)
 
     async def delete(self, stream: str) -> bool:
         return await self._db.write("DELETE FROM streams WHERE id = ?", stream) > 0
@@ -62,15 +82,14 @@ class SqliteStore:
 
     async def page(self, after: str, limit: int) -> list[tuple[str, Record]]:
         rows = await self._db.select(_PAGE, after, limit)
-        return [(stream, Record.from_bytes(raw)) for stream, raw in rows]
+        return [(stream, _record_from(*columns)) for stream, *columns in rows]
 
     async def count(self) -> int:
         ((live,),) = await self._db.select("SELECT value FROM facts WHERE name = 'live'")
         return int(live)
 
     async def journal(self, stream: str, seq: int) -> list[bytes]:
-        query = "SELECT entry FROM journal WHERE stream = ? AND next_seq > ? ORDER BY next_seq"
-        return [entry for (entry,) in await self._db.select(query, stream, seq)]
+        return [entry for entry, _ in await self._db.select(_JOURNAL, stream, seq)]
 
     async def recording(self, recording_id: str) -> RecordingInfo | None:
         rows = await self._db.select(f"{_RECORDINGS} WHERE id = ? AND NOT deleted", recording_id)
@@ -129,3 +148,13 @@ class SqliteStore:
             await self._db.write(statement, recording.id, stop)
             await asyncio.sleep(_DELETE_PAUSE_S)
         await self._db.write("DELETE FROM recordings WHERE id = ?", recording.id)
+
+
+def _record_from(
+    raw: bytes, learned: bytes | None, journal: str | None, frames: int, written: float
+) -> Record:
+    """Return a saved record, with the facts about its shared journal if it is a member of one."""
+    record = Record.from_bytes(raw, learned)
+    if journal is not None:
+        record.pending = Pending(journal, frames, written, record.version)
+    return record

@@ -4,11 +4,13 @@ import sqlite3
 from collections.abc import Sequence
 from itertools import compress
 
+from service.stores import sqlite_shared
 from service.stores.base import Change
 
 _INSERT = "INSERT OR IGNORE INTO streams (live, version, record, id) VALUES (?, ?, ?, ?)"
-_DELETE = "DELETE FROM streams WHERE id = ? AND version = ?"
-_ADVANCE = "UPDATE streams SET version = ?, record = ? WHERE id = ? AND version = ?"
+_IS_EXPECTED = "id = ? AND version = ? AND NOT EXISTS (SELECT 1 FROM members WHERE stream = id)"
+_DELETE = f"DELETE FROM streams WHERE {_IS_EXPECTED}"
+_ADVANCE = f"UPDATE streams SET version = ?, record = ? WHERE {_IS_EXPECTED}"
 """For a stream that stays live. It does not set `live`, so it fires no trigger."""
 
 _PUT_RECORDING = """
@@ -27,7 +29,8 @@ def swap_all(cursor: sqlite3.Cursor, changes: Sequence[Change]) -> list[bool]:
     if advanced:  # Only one statement for each change can tell which ones were refused.
         cursor.execute("ROLLBACK")
         cursor.execute("BEGIN IMMEDIATE")
-    written = [_swap_record(cursor, change) for change in changes]
+    saved_versions = sqlite_shared.leave(cursor, changes)
+    written = [_swap_record(cursor, each, saved_versions.get(each.stream)) for each in changes]
     _write_beside_records(cursor, list(compress(changes, written)))
     return written
 
@@ -37,21 +40,27 @@ def _advance_all(cursor: sqlite3.Cursor, changes: Sequence[Change]) -> int:
     rows = [
         (change.new.version, change.new.to_bytes(), change.stream, change.old.version)
         for change in changes
-        if change.old is not None and change.old.state and change.new.state
+        if change.old is not None
+        and change.old.state
+        and change.new.state
+        and not change.old.pending
     ]
     return cursor.executemany(_ADVANCE, rows).rowcount
 
 
-def _swap_record(cursor: sqlite3.Cursor, change: Change) -> bool:
-    """Try to write one change's record, and say whether it was written."""
+def _swap_record(cursor: sqlite3.Cursor, change: Change, saved_version: str | None) -> bool:
+    """Try to write one change's record, and say whether it was written.
+
+    `saved_version` is what the store has for a stream that has just left a shared journal.
+    """
     old = change.old
     new = change.new
     values = (new.version, new.to_bytes(), change.stream)
     if old is None:
         cursor.execute(_INSERT, (new.live, *values))
     elif old.live and new.live:
-        cursor.execute(_ADVANCE, (*values, old.version))
-    elif cursor.execute(_DELETE, (change.stream, old.version)).rowcount:
+        cursor.execute(_ADVANCE, (*values, saved_version or old.version))
+    elif cursor.execute(_DELETE, (change.stream, saved_version or old.version)).rowcount:
         # A row that shrank in place would keep its whole page. A new row frees that page, and its
         # rowid gives the order in which streams expired.
         cursor.execute(_INSERT, (new.live, *values))

@@ -45,7 +45,41 @@ def _add_journals(db: sqlite3.Connection) -> sqlite3.Connection:
     return db
 
 
-MIGRATIONS: versions.Migrations[sqlite3.Connection] = {1: _add_journals}
+_ADDED_IN_VERSION_3 = (
+    """CREATE TABLE shared (
+        id TEXT PRIMARY KEY, members INTEGER NOT NULL, frames INTEGER NOT NULL,
+        written REAL NOT NULL, is_open INTEGER NOT NULL
+    ) WITHOUT ROWID""",
+    """CREATE TABLE members (
+        stream TEXT PRIMARY KEY, shared TEXT NOT NULL, place INTEGER NOT NULL,
+        first_seq INTEGER NOT NULL
+    ) WITHOUT ROWID""",
+    "CREATE INDEX members_of ON members (shared)",
+    """CREATE TABLE shared_entries (
+        shared TEXT, position INTEGER, entries BLOB NOT NULL, PRIMARY KEY (shared, position)
+    )""",
+    """CREATE TRIGGER member_deleted AFTER DELETE ON streams BEGIN
+        DELETE FROM members WHERE stream = old.id;
+    END""",
+    """CREATE TRIGGER member_left AFTER DELETE ON members BEGIN
+        UPDATE shared SET is_open = 0 WHERE id = old.shared;
+        DELETE FROM shared
+        WHERE id = old.shared AND NOT EXISTS (SELECT 1 FROM members WHERE shared = old.shared);
+    END""",
+    """CREATE TRIGGER shared_deleted AFTER DELETE ON shared BEGIN
+        DELETE FROM shared_entries WHERE shared = old.id;
+    END""",
+)
+
+
+def _add_shared_journals(db: sqlite3.Connection) -> sqlite3.Connection:
+    """Migrate version 2, in which no streams share a journal."""
+    for statement in _ADDED_IN_VERSION_3:
+        db.execute(statement)
+    return db
+
+
+MIGRATIONS: versions.Migrations[sqlite3.Connection] = {1: _add_journals, 2: _add_shared_journals}
 """A migration runs inside a transaction, and returns the connection. Records migrate singly."""
 
 # A usual record takes one or two pages of this size, and a frame writes only those. The triggers

@@ -178,7 +178,8 @@ def test_a_sender_goes_on_while_its_stream_is_moved(new_store, model, trained):
         while not moving.done():
             await sender.observe(asking("s", [COUNTS[seq]], seq=seq, model="m"))
             seq += 1
-            await asyncio.sleep(0.004)
+            for _ in range(10):  # Rounds of the event loop, so that no machine is too fast.
+                await asyncio.sleep(0)
         moved = moving.result()
         assert moved.next_seq > 501
         observed = await sender.observe(asking("s", [COUNTS[seq]], seq=seq, model="m"))

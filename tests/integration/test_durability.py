@@ -51,6 +51,30 @@ def test_kills_of_one_service(checkpoint, tmp_path):
     assert (tmp_path / "refh-streams.db").stat().st_mode & 0o077 == 0
 
 
+def test_kills_while_streams_share_a_journal(checkpoint, model, tmp_path):
+    counts = np.random.default_rng(0).poisson(2, (70, 900, 12))
+    ids = [f"s{number}" for number in range(len(counts))]
+    with service(tmp_path, checkpoint) as daemon, Client(daemon.url, binary=True) as client:
+
+        def restart():
+            daemon.kill()
+            daemon.start()
+
+        for name in ids:
+            client.open(name)
+        decoded = []
+        killers = {t: threading.Timer(0.05, restart) for t in (150, 600)}
+        for t in range(counts.shape[1]):
+            if t in killers:
+                killers[t].start()
+            steps = client.observe_each(dict(zip(ids, counts[:, t], strict=True)))
+            decoded.append([steps[name].decoded for name in ids])
+        for killer in killers.values():
+            killer.join()
+    wanted = [model.filter(frames).decoded for frames in counts]
+    np.testing.assert_array_equal(np.swapaxes(decoded, 0, 1), wanted)
+
+
 def test_kills_of_replicas_and_of_redis(checkpoint, tmp_path, needs):
     needs("redis-server", "nginx")
     result = chaos.replicas(checkpoint, tmp_path, streams=32, kills=3)

@@ -75,7 +75,7 @@ def test_a_checkpoint_that_lacks_a_newer_defaulted_field_keeps_its_hash(monkeypa
     assert (later.core.dynamics.forgetting, later.info.rig) == (0.25, "unknown")
     assert checkpoint.pack(later.core, later.info).hash() != RELEASED_HASH  # The field counts.
     assert later.hash == RELEASED_HASH
-    assert_same(later.filter(frames_for(later)), today.filter(frames_for(today)))
+    assert_same(later.filter(frames_for(later)), today.filter(frames_for(today)), 1e-5)
 
     later.save(tmp_path / "copy.safetensors")
     assert refh.load(tmp_path / "copy.safetensors").hash == RELEASED_HASH

@@ -1,4 +1,3 @@
-import copy
 
 import numpy as np
 import pytest
@@ -34,7 +33,6 @@ def test_shared_errors_are_found_and_independent_ones_are_not():
 
 def test_a_whole_frame_never_reaches_the_filler(model, recording, monkeypatch):
     monkeypatch.delattr(Filler, "fill")
-    model = copy.copy(model)  # Without the steps that other tests have recorded.
-    model.filter(recording.counts[:5])
+    state = model.core.step(model.core.initial_state(5), recording.frames()[:5])
     with pytest.raises(AttributeError):
-        model.filter([None])
+        model.core.step(state, np.full((5, 12), np.nan, np.float32))

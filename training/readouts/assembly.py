@@ -11,7 +11,7 @@ from refh.models import Dynamics
 from refh.models.blend import Blend
 from refh.watchdog import Watchdog
 from training.learning.data import TrainingData
-from training.learning.targets import sharpened
+from training.learning.targets import outputs_for, sharpened
 from training.readouts.choosing import decoder_for
 from training.readouts.decoder import Fit
 from training.readouts.filler import fit_filler, with_trust
@@ -59,8 +59,10 @@ def draft_without_decoder(dynamics: Dynamics, data: TrainingData, device: str) -
     sample = Transitions.sample(dynamics, data)
     _check_learned(dynamics, sample, data)
     decoder = Inputs.plain(sample.features.mean(0)).empty_decoder()
-    fit = Fit(decoder, estimates=data.labels[:0], targets=data.labels[:0])
-    return _assemble(dynamics, fit, sample, data, device)
+    no_labels = data.labels[:, :0]
+    unlabelled = data.relabelled((), outputs_for(no_labels, names=(), types=()), no_labels)
+    fit = Fit(decoder, estimates=no_labels, targets=no_labels)
+    return _assemble(dynamics, fit, sample, unlabelled, device)
 
 
 def _predicting(dynamics: Dynamics) -> Dynamics:

@@ -8,6 +8,7 @@ from refh.arrays import as_rows
 from refh.live.outlook import health_of
 from refh.model import Model
 from refh.watchdog import alert_names
+from service.engine.pending import outlined
 from service.engine.repository import Repository
 from service.protocol.json_form import stream_body
 from service.stores.record import Record
@@ -23,7 +24,11 @@ async def list_streams(repository: Repository, prefix: str) -> dict[str, Any]:
     live = [(stream, record) for stream, record in found if not repository.is_idle(record)]
     live.sort(key=lambda pair: _last_frame_time(pair[1]) or 0, reverse=True)
     rows = []
-    for stream, record in live[:_LISTED]:
+    for stream, listed in live[:_LISTED]:
+        record = listed
+        if listed.is_behind:
+            present = await repository.find(stream)
+            record = present if present is not None and present.live else listed
         # A list does not load the checkpoints that are no longer served.
         model = repository.models.loaded(record.model_hash)
         rows.append(summarise(stream, record, model, repository.clock()))
@@ -60,7 +65,7 @@ async def _starting_with(repository: Repository, prefix: str) -> list[tuple[str,
     found = []
     exact = await repository.store.get(prefix) if prefix else None
     if exact is not None and exact.live:
-        found.append((prefix, exact))
+        found.append((prefix, outlined(exact)))
     async for page in repository.pages(after=prefix):
         matching = [(stream, record) for stream, record in page if stream.startswith(prefix)]
         found += [(stream, record.without_learner()) for stream, record in matching]
