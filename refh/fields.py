@@ -260,7 +260,9 @@ def by_name(alerts: Floats) -> list[Any]:
 
 def as_step(values: FieldValues, info: ModelInfo, row: int | slice = slice(None)) -> Step:
     """Turn every field's values, or one row of them, into the `Step` that the library returns."""
-    attributes = {name: None if rows is None else rows[row] for name, rows in values.items()}
+    attributes: FieldValues = {
+        name: None if rows is None else rows[row] for name, rows in values.items()
+    }
     attributes["alerts"] = by_name(attributes["alerts"])
     if "probabilities" in attributes:
         attributes["probabilities"] = by_class(attributes["probabilities"], info)

@@ -103,6 +103,7 @@ def serve(
             device=chosen_device if uses_torch else None,
             if_faster=device == "auto" and backend == "auto",
         )
+        log.info("Loading the compiled step. The first start compiles it, for up to a minute")
         backends.prepare(catalog.models.values())
         engine = Engine(repository, backends, Metrics(catalog))
         background = BackgroundTasks(engine)

@@ -9,12 +9,27 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 """A division by zero gives what it gives in NumPy, so that loops need no check for it."""
+
+
+class _QuickCache(FunctionCache):
+    """numba's cache, but loading from it does not first import all that compiling would need.
+
+    That would add a third to the time in which a service starts.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Return what was compiled for a signature, or None."""
+        rtsys.initialize(context)  # The compiled code calls numba's allocator.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 def kernel(function: Function) -> Function:
@@ -31,7 +46,7 @@ def entry_point(function: Callable[..., Any]) -> Any:
     """Return a function that Python can call, and that is compiled or loaded at its first call."""
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # If no folder can be written, each process compiles for itself.
-        compiled.enable_caching()
+        compiled._cache = _QuickCache(function)
     return compiled
 
 

@@ -34,7 +34,7 @@ def clip(x: float, low: float, high: float) -> float:
 
 
 @inlined
-def exp(x: float) -> float:
+def exp(x: np.float32) -> np.float32:
     """Return e**x in float32, as 2**k times a series. The C library's is not vectorised."""
     bounded = min(max(np.float32(x), -_LARGEST_EXPONENT), _LARGEST_EXPONENT)
     k = np.rint(bounded * _LOG2_E)
@@ -47,19 +47,19 @@ def exp(x: float) -> float:
 
 
 @inlined
-def sigmoid(x: float) -> float:
+def sigmoid(x: np.float32) -> np.float32:
     """Return 1 / (1 + exp(-x))."""
     return _ONE / (_ONE + exp(-x))
 
 
 @inlined
-def tanh(x: float) -> float:
+def tanh(x: np.float32) -> np.float32:
     """Return the hyperbolic tangent."""
     return _TWO * sigmoid(_TWO * x) - _ONE
 
 
 @inlined
-def gelu(x: float) -> float:
+def gelu(x: np.float32) -> np.float32:
     """Return what `refh.readouts.gelu` does."""
     return x * sigmoid(_GELU_SLOPE * x)
 

@@ -1,6 +1,6 @@
 """The kernels of `refh.models`. The dynamics own the first columns of a state."""
 
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from refh.arrays import Floats
 from refh.kernels.compiling import kernel
@@ -14,8 +14,6 @@ from refh.models.harmonium import Harmonium
 from refh.models.kalman import Kalman
 from refh.models.recurrent import Recurrent
 from refh.models.wiener import Wiener
-
-Kind = TypeVar("Kind", bound=Dynamics)
 
 # A network's kind of cell is known by its number of gates.
 _RNN_GATES = 1
@@ -101,7 +99,7 @@ def dynamics_weights(dynamics: Dynamics) -> DynamicsWeights:
     )
 
 
-def _if_it_is(kind: type[Kind], dynamics: Dynamics) -> Kind | None:
+def _if_it_is(kind: type, dynamics: Dynamics) -> Any:
     """Return the dynamics if they are of a kind, and otherwise None."""
     return dynamics if isinstance(dynamics, kind) else None
 

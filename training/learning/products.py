@@ -30,7 +30,7 @@ def quick_products(weights: int) -> Iterator[None]:
 
 @contextmanager
 def _rounding_allowed() -> Iterator[None]:
-    settings = torch.backends.mkldnn.matmul
+    settings = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before = settings.fp32_precision
     settings.fp32_precision = "bf16"
     try:
