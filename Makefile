@@ -22,8 +22,11 @@ demo: $(BASE)
 PYTEST = $(RUN) -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 # The tests start hundreds of processes, which PYTHONDONTWRITEBYTECODE would make compile each time.
+# The short fit compiles the kernels, so that no test's service is slow to start.
 test: $(DEV)
 	$(RUN) -m compileall -q refh training service clients benchmarks
+	mkdir -p build
+	$(RUN) -m training.fit sim:oscillator --model wiener --out build/first.safetensors > /dev/null
 	$(PYTEST) -m 'not slow'
 
 test-slow: $(DEV)
@@ -65,6 +68,8 @@ closed-loop: $(DEV)
 # The tables of docs/speed.md. With REFH_DATA it also times whole fits.
 bench: $(PEERS)
 	$(RUN) -m benchmarks.serving
+	$(RUN) -m benchmarks.paced
+	$(RUN) -m benchmarks.bulk
 	$(RUN) -m benchmarks.options_cost
 	$(RUN) -m benchmarks.deadline
 	$(RUN) -m benchmarks.speed $${REFH_DATA:+--fit "$$REFH_DATA/recordings/m1_reach.npz"}
@@ -83,6 +88,7 @@ overload: $(DEV)
 gpu: $(DEV)
 	$(RUN) -m pytest -q -m gpu
 	$(RUN) -m benchmarks.speed --parts gpu
+	$(RUN) -m benchmarks.bulk
 
 # Those, then the paper's full experiments, which need a GPU.
 paper: gpu
@@ -101,5 +107,5 @@ paper: gpu
 	touch $@
 
 .venv/bench.stamp: .venv/base.stamp
-	.venv/bin/python -m pip install -q $(CONSTRAINTS) -e '.[bench]'
+	.venv/bin/python -m pip install -q $(CONSTRAINTS) -e '.[bench,onnx]'
 	touch $@

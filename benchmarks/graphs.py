@@ -1,5 +1,7 @@
 """Running a model's exported graph in ONNX Runtime, beside the library."""
 
+from typing import Any
+
 import numpy as np
 import onnxruntime
 
@@ -8,11 +10,16 @@ from refh.arrays import Floats
 from training.onnx_graph import export_step
 
 
-def run_graph(graph: bytes, streams: Floats) -> dict[str, Floats]:
-    """Step (B, T, N) frames as one batch from a state of zeros. Return each (B, T, *) output."""
+def session_of(graph: bytes) -> Any:
+    """Return a session of ONNX Runtime that runs a graph on one thread."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(graph, options)
+    return onnxruntime.InferenceSession(graph, options)
+
+
+def run_graph(graph: bytes, streams: Floats) -> dict[str, Floats]:
+    """Step (B, T, N) frames as one batch from a state of zeros. Return each (B, T, *) output."""
+    session = session_of(graph)
     state = np.zeros((len(streams), session.get_inputs()[0].shape[1]), dtype=np.float32)
     rows = []
     for counts in streams.astype(np.float32).swapaxes(0, 1):

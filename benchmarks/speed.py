@@ -20,7 +20,6 @@ import refh
 import training
 from benchmarks.models import HIDDEN, noise, untrained
 from benchmarks.ratios import Ratio, in_turns, race
-from refh.backends import initial_state
 from refh.command import run
 from refh.fields import DEFAULT_FIELDS
 from refh.models.harmonium import GIBBS_SWEEPS, Harmonium
@@ -30,6 +29,7 @@ from service.engine.torch_backend import TorchBackend
 from training.harmonium.learner import UPDATES_PER_BLOCK, HarmoniumData, HarmoniumLearner
 from training.harmonium.recipes import Rates, choose_recipe
 from training.learning.data import TrainingData
+from training.learning.products import quick_products
 
 STREAMS = 256
 """The size of the batch whose step is timed on the CPU."""
@@ -49,7 +49,7 @@ KEPT_SHARE = 0.7
 
 
 def speed(
-    parts: str = "products,generation,gpu",
+    parts: str = "products,peers,generation,gpu",
     channels: Annotated[str, Option(help="For the products.")] = "96,960",
     fit: Annotated[Path | None, Option(help="A recording on which to time whole fits.")] = None,
     widen: Annotated[int, Option(help="A factor on that recording's channels.", min=1)] = 1,
@@ -61,6 +61,8 @@ def speed(
             print(f"{count} channels, {HIDDEN} hidden units")
             time_step(count)
             time_update(count)
+    if "peers" in parts:
+        time_peers_of_a_step()
     if "generation" in parts:
         time_generation()
     if fit is not None:
@@ -82,7 +84,7 @@ def time_step(channels: int) -> None:
     core = model.core
     harmonium = core.dynamics
     assert isinstance(harmonium, Harmonium)
-    states = [initial_state(core)] * STREAMS
+    states = core.initial_state(STREAMS)
     counts = recording.frames(slice(STREAMS))
     matrices = [
         harmonium.W_uz,
@@ -99,8 +101,8 @@ def time_step(channels: int) -> None:
     with threadpool_limits(1, "blas"):
         products_s, batch_s, alone_s = race(
             lambda: [rows @ matrix for rows, matrix in products],
-            partial(model.backend.step, states, counts, DEFAULT_FIELDS),
-            partial(model.backend.step, states[:1], counts[:1], DEFAULT_FIELDS),
+            partial(model.backend.advance, states, counts, DEFAULT_FIELDS),
+            partial(model.backend.advance, states[:1], counts[:1], DEFAULT_FIELDS),
         )
     frame_us = median(batch_s) / STREAMS * 1e6
     alone_us = median(alone_s) * 1e6
@@ -108,6 +110,31 @@ def time_step(channels: int) -> None:
         f"  A step of {STREAMS} streams, {frame_us:.1f} us a frame (alone, {alone_us:.0f}), "
         f"over its bare products: {Ratio.of(batch_s, products_s)}"
     )
+
+
+def time_peers_of_a_step() -> None:
+    """Print the cost of one stream's step in ONNX Runtime and NumPy, over the compiled step's."""
+    # These need the extra `onnx`, which the other parts do not.
+    from benchmarks.graphs import session_of
+    from training.onnx_graph import export_step, state_size
+
+    recording = noise(CHANNELS)
+    model = untrained(recording)
+    counts = recording.frames(slice(1))
+    state = model.core.initial_state(1)
+    session = session_of(export_step(model).SerializeToString())
+    inputs = {"state": np.zeros((1, state_size(model)), np.float32), "counts": counts}
+    with threadpool_limits(1, "blas"):
+        compiled_s, onnx_s, numpy_s = race(
+            partial(model.backend.advance, state, counts, DEFAULT_FIELDS),
+            partial(session.run, None, inputs),
+            lambda: model.core.read(model.core.step(state, counts)),
+        )
+    print(f"One stream's step, {CHANNELS} channels: compiled, {median(compiled_s) * 1e6:.0f} us")
+    for title, seconds in {"ONNX Runtime": onnx_s, "The array code on NumPy": numpy_s}.items():
+        print(
+            f"  {title}, {median(seconds) * 1e6:.0f} us: {Ratio.of(seconds, compiled_s)} times that"
+        )
 
 
 def time_update(channels: int) -> None:
@@ -122,7 +149,10 @@ def time_update(channels: int) -> None:
     downward = [(u, W_uz.T), (u, W_yz.T)]
     statistics = [(u.T, u), (y.T, u)]
     products = upward + with_dropout + downward + upward + statistics + statistics
-    products_s, update_s = race(lambda: [left @ right for left, right in products], learner.update)
+    with quick_products(HIDDEN**2):
+        products_s, update_s = race(
+            lambda: [left @ right for left, right in products], learner.update
+        )
     print(
         f"  A training update, {median(update_s) * 1e3:.2f} ms, over its bare products: "
         f"{Ratio.of(update_s, products_s)}"
@@ -163,10 +193,10 @@ def time_fits(recording: refh.Recording, rounds: int) -> None:
 
 
 def time_serving_on_gpu() -> None:
-    """Print the speed of a served step on the GPU against NumPy's, for batches of each size."""
+    """Print the speed of a served step on the GPU against the CPU's, for batches of each size."""
     print(
         f"A batch with its transfers, {CHANNELS} channels, {HIDDEN} hidden units; "
-        "NumPy has one thread"
+        "the CPU has one thread"
     )
     model = untrained(noise(CHANNELS))
     device = TorchBackend(model.core, "cuda")
@@ -179,7 +209,7 @@ def time_serving_on_gpu() -> None:
             cpu_s, gpu_s = in_turns(timers, rounds=FEW_ROUNDS).values()
         print(
             f"  {streams:5} streams: {median(gpu_s) * 1e3:.2f} ms, {streams / median(gpu_s):,.0f} "
-            f"frames/s, {Ratio.of(cpu_s, gpu_s)} times NumPy's speed"
+            f"frames/s, {Ratio.of(cpu_s, gpu_s)} times the CPU's speed"
         )
     with threadpool_limits(1, "blas"):
         print(f"  --device auto uses the GPU from {break_even(model, device)} streams")

@@ -2,6 +2,9 @@
 
 B is the number of streams in a batch, N the number of channels, and S the length of a state. Any
 real-valued features are the last of the channels, and "counts" stands for them too.
+
+This is the step's definition. The CPU runs the same as compiled code, which is in `refh.kernels`.
+A change to a stage needs the same change in the module of its name there.
 """
 
 from collections.abc import Callable

@@ -11,6 +11,7 @@ python closed_loop.py run http://127.0.0.1:8000
 
 import sys
 import time
+from importlib.util import find_spec
 from typing import TypeAlias
 
 import numpy as np
@@ -91,7 +92,8 @@ def decode(client: Client, counts: NDArray[np.int64], intended: Vector) -> Vecto
 def run(url: str) -> None:
     """Steer the cursor from the centre to each target in real time, and print how it went."""
     cursor = Cursor(BIN_S, smoothing_s=SMOOTHING_S, max_speed=2 * SPEED, bounds=(-1.5, 1.5))
-    with Client(url) as client:
+    has_websockets = find_spec("websockets") is not None
+    with Client(url, binary=True, websocket=has_websockets) as client:
         client.open("cursor", bin_s=BIN_S, learn=True, fresh=True)
         client.deadline_s = DEADLINE_S
         due = time.monotonic()

@@ -6,12 +6,13 @@ import json
 import sys
 import warnings
 from collections.abc import Callable, Iterable
+from importlib.util import find_spec
 from urllib.parse import urlencode
 
 from refh_client.client import Client
 from refh_client.errors import ClientError
 from refh_client.results import Json
-from refh_client.settings import DEFAULT_URL
+from refh_client.settings import DEFAULT_URL, is_on_this_machine
 
 _MISTAKE_STATUS = 2
 _INTERRUPTED_STATUS = 130
@@ -27,9 +28,13 @@ def make_parser(name: str, *, description: str, example: str) -> argparse.Argume
         "--ca-file", help="a PEM file of authorities to trust; the key is REFH_API_KEY"
     )
     parser.add_argument("--model", help="needed if several are served")
-    parser.add_argument("--binary", action="store_true", help="use the binary form, and not JSON")
     parser.add_argument(
-        "--websocket", action="store_true", help="send single frames on a WebSocket"
+        "--binary", action=argparse.BooleanOptionalAction, help="use the binary form, and not JSON"
+    )
+    parser.add_argument(
+        "--websocket",
+        action=argparse.BooleanOptionalAction,
+        help="send single frames on a WebSocket",
     )
     parser.add_argument(
         "--json", action="store_true", help="print one JSON object and nothing else"
@@ -37,11 +42,17 @@ def make_parser(name: str, *, description: str, example: str) -> argparse.Argume
     return parser
 
 
-def make_client(options: argparse.Namespace) -> Client:
-    """Return the client that the options describe."""
-    return Client(
-        options.url, ca_file=options.ca_file, binary=options.binary, websocket=options.websocket
-    )
+def make_client(options: argparse.Namespace, fastest: bool = False) -> Client:
+    """Return the client that the options describe.
+
+    If `fastest`, the binary form is the default. So is a WebSocket, if its library is installed and
+    the service is on this machine, since a proxy on the way to another may not carry one.
+    """
+    binary = fastest if options.binary is None else options.binary
+    websocket = options.websocket
+    if websocket is None:
+        websocket = fastest and is_on_this_machine(options.url) and bool(find_spec("websockets"))
+    return Client(options.url, ca_file=options.ca_file, binary=binary, websocket=websocket)
 
 
 def find_model(client: Client, name: str | None) -> Json:

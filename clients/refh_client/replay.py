@@ -115,7 +115,7 @@ def _set_options(client: Client, stream: str, options: argparse.Namespace) -> st
 def _run() -> None:
     """Read the recording that the command line names, replay it, and print the report."""
     options, reading_options = _parse_arguments()
-    with command.make_client(options) as client:
+    with command.make_client(options, fastest=True) as client:
         playback = _read_for_model(client, options, reading_options)
         for note in playback.notes:
             command.note(note)

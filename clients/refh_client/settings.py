@@ -72,6 +72,11 @@ class Settings:
         }
 
 
+def is_on_this_machine(url: str) -> bool:
+    """Tell whether an address is this machine's loopback."""
+    return _parse_url(url).host in _LOOPBACK_HOSTS
+
+
 def _parse_url(url: str) -> httpx.URL:
     """Parse an address, which must have a host and start with http or https."""
     message = f"{url!r} is not a service's address; expected one like {DEFAULT_URL}"

@@ -90,6 +90,6 @@ _LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(64)])
 @kernel
 def _log_factorial(count: float) -> float:
     """Return log(count!) of a whole number. The usual ones are looked up."""
-    if count < len(_LOG_FACTORIALS):
+    if 0 <= count < len(_LOG_FACTORIALS):
         return _LOG_FACTORIALS[int(count)]
     return math.lgamma(count + 1.0)

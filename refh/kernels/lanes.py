@@ -6,11 +6,12 @@ is several times as fast.
 
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, register_model
 
-LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+LANES = 32 if "+avx512f" in get_host_cpu_features() else 16
 """The floats in a run, so that four runs fit in the registers. No result depends on it."""
 
 _FLOAT = ir.FloatType()

@@ -82,7 +82,7 @@ structref.define_proxy(Model, _ModelType, Weights._fields)
 def borrowed(typing: Any, weights: Any) -> Any:
     """`borrowed(weights)` returns nested tuples whose arrays do not count their references.
 
-    Counting them would take a tenth of a step. The caller must keep the arrays alive.
+    Counting them would take over a tenth of a step. The caller must keep the arrays alive.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

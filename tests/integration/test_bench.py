@@ -40,6 +40,13 @@ def test_a_short_run_of_the_deadline_benchmark():
     assert result.stdout.count("after a restart") == 4
 
 
+def test_short_runs_of_the_bulk_and_the_paced_benchmarks():
+    result = run("benchmarks.bulk", "--streams", 70, "--requests", 5)
+    assert "70 streams on c" in result.stdout, result.stderr
+    result = run("benchmarks.paced", "--channels", 16, "--seconds", 0.1)
+    assert result.stdout.count("p99") == 2, result.stderr
+
+
 def test_frames_that_queue_behind_a_stall_count_their_wait():
     class Stalling(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"

@@ -226,7 +226,7 @@ def test_a_download_as_nwb_reads_back(url, recording, stream, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [("--chunk", 64, "--binary"), ("--websocket",)])
+@pytest.mark.parametrize("options", [("--chunk", 64, "--binary"), ("--websocket", "--no-binary")])
 def test_a_replay_learns_and_is_recorded(url, recording, tmp_path, options):
     behavior = np.column_stack([recording.behavior * [-1, 1], np.ones(len(recording))])
     behavior[30:40, 0] = np.nan

@@ -104,8 +104,8 @@ class Moments:
     def of_first(self, factors: Floats) -> "Moments":
         """Return the sums of the first inputs alone, each multiplied by its factor."""
         width = len(factors)
-        kept = np.r_[:width, self._one : len(self._training_sums)]
-        scale = np.append(factors, np.ones(len(kept) - width))
+        kept = [slice(width), slice(self._one, None)]
+        scale = np.append(factors, np.ones(len(self._training_sums) - self._one))
         other = copy.copy(self)
         other._set_width(width)
         other._training_sums = _scaled_part(self._training_sums, kept, scale)
@@ -169,11 +169,12 @@ class Moments:
         return mean, covariance[self._x, self._x], covariance[self._x, self._y]
 
 
-def _scaled_part(sums: Floats, kept: NDArray[np.intp], scale: Floats) -> Floats:
+def _scaled_part(sums: Floats, kept: Sequence[slice], scale: Floats) -> Floats:
     """Return some rows and the same columns of a matrix, both multiplied by their factors."""
-    part = sums.take(kept, axis=0).take(kept, axis=1)
-    part *= scale
-    part *= scale[:, None]
+    part: Floats = np.block([[sums[rows, columns] for columns in kept] for rows in kept])
+    if (scale != 1).any():
+        part *= scale
+        part *= scale[:, None]
     return part
 
 
