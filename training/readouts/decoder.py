@@ -19,6 +19,9 @@ from training.readouts.ridge import Linear, Moments, cross_validated
 _LEAST_SHARE = 0.5
 """A perceptron that helps gets at least this. Validation underrates it, as it goes on to learn."""
 
+_FRAMES_FOR_COPIES = 4000
+"""With fewer labelled frames, noisy copies cost accuracy more often than they add to it."""
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -174,7 +177,7 @@ def _blend_with_perceptron(
     inputs = options.inputs
     kept = _frames_to_keep(data, inputs, recipe)
     frames = np.flatnonzero(kept)
-    versions = _versions_of(data, options, values_in_each=len(frames) * inputs.width)
+    versions = _versions_of(data, options, len(frames))
     averages: Floats = np.empty((len(versions), len(frames), inputs.width), dtype=np.float32)
     for index, version in enumerate(versions):
         averages[index] = _design_matrix(dynamics, version, inputs, kept)
@@ -205,12 +208,12 @@ def _blend_with_perceptron(
     return Fit(decoder, estimates=estimates, targets=ridge.targets)
 
 
-def _versions_of(
-    data: TrainingData, options: PerceptronOptions, values_in_each: int
-) -> list[TrainingData]:
+def _versions_of(data: TrainingData, options: PerceptronOptions, frames: int) -> list[TrainingData]:
     """Return the data, and as many copies with counts dropped as the recipe has room for."""
+    if frames < _FRAMES_FOR_COPIES:
+        return [data]
     recipe = options.recipe
-    copies = min(recipe.noisy_copies, recipe.max_values // values_in_each - 1)
+    copies = min(recipe.noisy_copies, recipe.max_values // (frames * options.inputs.width) - 1)
     return [data] + [with_dropped_counts(data, [options.seed, copy]) for copy in range(copies)]
 
 
