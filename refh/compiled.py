@@ -107,8 +107,8 @@ class CompiledBackend(CpuBackend):
         self._layouts: dict[tuple[str, ...], _Layout] = {}
 
     def prepare(self) -> None:
-        state = self.core.initial_state(1)
-        self.advance(state, self.core.typical_frame()[None], DEFAULT_FIELDS)
+        if not self._layouts:
+            self.advance(self.core.initial_state(1), self._example.counts, DEFAULT_FIELDS)
 
     def advance(
         self, before: Floats, counts: Floats, fields: Collection[str], after: Floats | None = None

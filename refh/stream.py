@@ -37,6 +37,7 @@ class Stream:
     _state: StreamState
 
     def __init__(self, model: Model) -> None:
+        model.backend.prepare()
         self.model = model
         self._channel_ids = model.info.channel_ids
         self._options = DEFAULT_OPTIONS

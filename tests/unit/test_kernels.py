@@ -141,6 +141,17 @@ def test_angles_and_categories_agree():
     assert_agrees_with_the_array_code(quick_fit(recording, "mlp").backend, recording.frames()[:300])
 
 
+def test_angles_and_categories_have_the_same_bits_singly_and_in_a_scan():
+    recording = pointing()
+    model = quick_fit(recording, "kalman")
+    stream = model.stream()
+    steps = [stream.observe(frame) for frame in recording.counts[:200]]
+    whole = model.filter(recording.counts[:200])
+    np.testing.assert_array_equal([step.decoded for step in steps], whole.decoded)
+    for name, wanted in whole.probabilities["side"].items():
+        np.testing.assert_array_equal([step.probabilities["side"][name] for step in steps], wanted)
+
+
 def test_images_agree():
     images = balls.simulate(3, 50, np.random.default_rng(0))
     frames = images.frames()
