@@ -7,6 +7,7 @@ from scipy.io import savemat
 
 import refh
 from tests.builders import pointing, quick_fit
+from training import evaluate
 from training.comparison.external import parse_externals, read_external
 from training.scoring.scores import Evaluation
 
@@ -78,3 +79,15 @@ def test_classes_are_matched_by_text_and_a_gap_is_the_training_mean(tmp_path):
     assert (angle.decoded[:10] == angle.training_mean).all()
     np.testing.assert_allclose(angle.decoded[10:], heading[1210:], rtol=1e-6)
     assert "10 missing estimates of 'heading'" in external.notes[-1]
+
+
+def test_the_files_that_refh_writes_are_estimates(model, recording, tmp_path):
+    evaluate._save_outputs(tmp_path / "saved.npz", model, recording, np.ones(1500, dtype=bool))
+    stream = model.stream()
+    stream.configure(record=True)
+    decoded = stream.observe_many(recording.counts).decoded
+    stream.save_recording(stream.recording, tmp_path / "recorded.npz")
+    for name in ("saved.npz", "recorded.npz"):
+        external = read_external(tmp_path / name, recording, 1200)
+        np.testing.assert_array_equal(external.columns["vel_y"], decoded[1200:, 1])
+        assert external.notes == []

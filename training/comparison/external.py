@@ -1,6 +1,8 @@
 """The user's own decoders, which enter a comparison as files of their estimates."""
 
+import zipfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from refh.errors import OptionError, RecordingError
 from refh.io.contents import Contents
 from refh.io.errors import explain_failures
 from refh.io.formats import open_source
+from refh.io.formats.numpy_files import list_npz
 from refh.io.names import leaf, listed
 from refh.io.variables import Matrix, Strings
 from refh.recording import Recording
@@ -85,7 +88,8 @@ def read_external(path: Path, scored: Recording, first_scored: int) -> External:
     if not np.isfinite(scored.behavior[first_scored:]).any():
         raise OptionError("--external needs labels in the scored frames; pick some with --behavior")
     lengths = sorted({len(scored), len(scored) - first_scored}, reverse=True)
-    with explain_failures(path), open_source(path, header=None) as contents:
+    with explain_failures(path), ExitStack() as open_files:
+        contents = _open(path, open_files)
         notes = list(contents.notes)
         found = contents.matrices() if contents.is_table else _split(contents, lengths)
         chosen = _by_output(found, scored.behavior_names, notes)
@@ -104,6 +108,13 @@ def read_external(path: Path, scored: Recording, first_scored: int) -> External:
                 class_names[name] = texts
             notes += _check_missing(name, columns[name], scored.behavior[first_scored:, index])
     return External(path.name, columns, class_names, [f"{path.name}: {line}" for line in notes])
+
+
+def _open(path: Path, open_files: ExitStack) -> Contents:
+    """List a file's variables. An `.npz` is not taken for a recording, which would need counts."""
+    if path.suffix.lower() == ".npz" and zipfile.is_zipfile(path):
+        return list_npz(path, open_files)
+    return open_files.enter_context(open_source(path, header=None))
 
 
 def _expected_rows(lengths: list[int]) -> str:
@@ -130,8 +141,8 @@ def _split(contents: Contents, lengths: list[int]) -> list[Matrix]:
     values = matrix.load().squeeze()
     if len(values) not in lengths:
         values = values.T
-    # `refh-evaluate --save` writes the names of the columns beside them.
-    stated = contents.variables.get("output_names")
+    # `refh-evaluate --save` and a stream's recording have the names of the columns beside them.
+    stated = contents.variables.get("output_names") or contents.variables.get("decoded_names")
     names = stated.texts if isinstance(stated, Strings) else matrix.column_names
     if names is None or len(names) != values.shape[1]:
         names = [f"col{number + 1}" for number in range(values.shape[1])]

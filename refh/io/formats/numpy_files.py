@@ -49,6 +49,16 @@ def load_npy(path: Path) -> Values:
 
 
 def read_npz(path: Path, open_files: ExitStack) -> Contents:
+    """Do what `list_npz` does, and apply the layout of a native recording or of pynapple."""
+    contents = list_npz(path, open_files)
+    if native.has_native_names(contents.variables):
+        native.apply_native_layout(contents)
+    else:
+        apply_pynapple_layout(contents)
+    return contents
+
+
+def list_npz(path: Path, open_files: ExitStack) -> Contents:
     """List the arrays of an `.npz` file, which stays open as long as `open_files`."""
     archive = open_files.enter_context(zipfile.ZipFile(path))
     members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
@@ -61,10 +71,6 @@ def read_npz(path: Path, open_files: ExitStack) -> Contents:
     }
     contents = Contents("NumPy .npz")
     contents.add(*tree.flatten(nodes))
-    if native.has_native_names(nodes):
-        native.apply_native_layout(contents)
-    else:
-        apply_pynapple_layout(contents)
     return contents
 
 
