@@ -6,7 +6,6 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 Array: TypeAlias = Any
 """A NumPy array or a torch tensor. The two share no static type."""
@@ -44,6 +43,8 @@ def softplus(x: Array) -> Array:
 def log_factorial(x: Array) -> Array:
     """Return log(x!)."""
     if isinstance(x, np.ndarray):
+        from scipy import special  # A service that runs compiled code starts sooner without it.
+
         return special.gammaln(x + 1)
     return (x + 1).lgamma()
 

@@ -161,7 +161,10 @@ class CompiledBackend(CpuBackend):
 
     def _layout_for(self, fields: tuple[str, ...]) -> _Layout:
         """Lay out the wanted fields, in the shapes that the array code gives them."""
-        wanted = compute_fields(self.core, self._example, fields)
+        wanted = compute_fields(self.core, self._example, set(fields) - {"surprise"})
+        if "surprise" in fields:  # Computing it would make this frame wait for SciPy's import.
+            wanted["surprise"] = np.zeros(1)
+            wanted = {name: wanted[name] for name in TABLE if name in wanted}
         inner = {"frames": self._example.counts, "targets": self._example.reading.targets}
         wanted |= {name: values for name, values in inner.items() if name in fields}
         derived = [name for name in wanted if name not in OUTPUTS]
