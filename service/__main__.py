@@ -17,6 +17,7 @@ from service.catalog import Catalog
 from service.engine.backends import BackendChooser
 from service.engine.background import BackgroundTasks
 from service.engine.engine import Engine
+from service.engine.memory import freeze_modules
 from service.engine.repository import Repository
 from service.http.access import Access
 from service.http.app import create_app
@@ -81,6 +82,7 @@ def serve(
     Example:
       python -m service session.safetensors --port 8000
     """
+    freeze_modules()
     start_logging(log_level, log_format)
     if not (idle_s > 0 and math.isfinite(drain_s)):
         raise OptionError(

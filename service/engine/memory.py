@@ -8,6 +8,11 @@ _LARGE_BLOCK_BYTES = 16 * 2**20
 """Larger than the arrays of any batch, and within the 32 MiB up to which glibc adapts."""
 
 
+def freeze_modules() -> None:
+    """Keep the collector from walking what has been imported, again and again while more loads."""
+    gc.freeze()
+
+
 def tune_for_serving() -> None:
     """Apply the settings. Call it once the modules and the models are loaded."""
     # A full collection would walk every module and model, and hold up frames meanwhile.
