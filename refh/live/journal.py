@@ -24,8 +24,8 @@ RECENT_S = 20.0
 _MOST_RECENT_FRAMES = 2000
 """A stream's journal keeps that many seconds, but no more than this many frames."""
 
-ENTRY_FRAMES = 32
-"""More frames make several entries, so that any page of entries is quick to read."""
+_JOINED_FRAMES = 64
+"""So many frames of a usual array fill a page of SQLite's, which a smaller entry would take too."""
 
 # An entry's first byte. A new layout takes a new number.
 _FRAMES = 1
@@ -183,8 +183,8 @@ def joined_entries(steps: Sequence[Entries]) -> Iterator[tuple[list[int], Entrie
     # Counts that do not fit a byte make a longer entry, which cannot be joined to a short one.
     for _, alike in groupby(steps, key=lambda entries: entries.shape[1]):
         run = list(alike)
-        for start in range(0, len(run), ENTRY_FRAMES):
-            piece = np.stack(run[start : start + ENTRY_FRAMES], axis=1)
+        for start in range(0, len(run), _JOINED_FRAMES):
+            piece = np.stack(run[start : start + _JOINED_FRAMES], axis=1)
             streams, frames, size = piece.shape
             heads = piece[:, -1, : _FRAMES_HEAD.size].copy().view(_FRAMES_HEADS)
             next_seqs = heads["seq"] + 1

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from refh.live.changing import layout_of
-from refh.live.journal import ENTRY_FRAMES, Frames, Setup, read_frames, recent_frames
+from refh.live.journal import Frames, Setup, read_frames, recent_frames
 from refh.model import Model
 from refh.pausing import collect
 from service.stores import Change, Store
 from service.stores.record import Record
+
+_ENTRY_FRAMES = 32
+"""A longer request makes several entries, so that any page of entries is quick to read."""
 
 _DROP_EVERY = 64
 """A journal's old entries are dropped once in this many frames, so most frames only add one."""
@@ -22,7 +25,7 @@ def add_frames(change: Change, entries: Sequence[Frames], model: Model) -> None:
     first_wanted = change.new.next_seq - kept_frames if change.new.recording is None else 0
     written = []
     for entry in entries:
-        for piece in entry.in_pieces(ENTRY_FRAMES):
+        for piece in entry.in_pieces(_ENTRY_FRAMES):
             if piece.next_seq > first_wanted:
                 written.append((piece.next_seq, piece.to_bytes()))
     add_entries(change, written, change.new.next_seq - entries[0].seq, kept_frames)
