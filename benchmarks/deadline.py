@@ -24,12 +24,11 @@ from numpy.typing import NDArray
 from typer import Option
 
 from benchmarks.models import noise, untrained
-from benchmarks.processes import Daemon, service, wait_until
+from benchmarks.processes import TRANSPORTS, Daemon, service, wait_until
 from refh.command import run
 from refh_client import AsyncClient, Client, Step, UnreachableError
 
 _STREAM = "loop"
-_TRANSPORTS = {"JSON over HTTP": False, "binary on a socket": True}
 
 
 @dataclass
@@ -103,7 +102,7 @@ def deadline(
         gc.freeze()  # A collection over all that training has imported would pause the loop.
         with service(Path(folder), checkpoint, "--device", "cpu") as daemon:
             for client in ("Client", "AsyncClient"):
-                for transport, is_binary in _TRANSPORTS.items():
+                for transport, is_binary in TRANSPORTS.items():
                     print(f"{client}, {transport}")
                     loop = Loop(cycle(recording.counts), bin_ms / 1000, deadline_ms / 1000)
                     _measure(daemon, loop, client == "AsyncClient", is_binary, outage_s)

@@ -12,13 +12,11 @@ from typer import Option
 
 import refh
 from benchmarks.models import noise, untrained
-from benchmarks.processes import service
+from benchmarks.processes import TRANSPORTS, service
 from benchmarks.ratios import Ratio, in_turns
 from benchmarks.serving import load
 from refh.command import run
 from refh_client import Client
-
-_TRANSPORTS = {"JSON over HTTP": False, "binary on a socket": True}
 
 
 def options_cost(
@@ -32,7 +30,7 @@ def options_cost(
         checkpoint = Path(folder) / "model.safetensors"
         untrained(recording).save(checkpoint)
         with service(Path(folder), checkpoint, "--device", "cpu") as daemon:
-            for title, is_binary in _TRANSPORTS.items():
+            for title, is_binary in TRANSPORTS.items():
                 with Client(daemon.url, binary=is_binary, websocket=is_binary) as client:
                     print(f"{title}, {channels} channels")
                     _compare(client, recording, rounds, seconds)

@@ -12,12 +12,11 @@ import numpy as np
 from typer import Option
 
 from benchmarks.models import noise, untrained
-from benchmarks.processes import service
+from benchmarks.processes import TRANSPORTS, service
 from refh.arrays import Floats
 from refh.command import run
 from refh_client import Client
 
-_TRANSPORTS = {"JSON over HTTP": False, "binary on a socket": True}
 _WARM_UP_FRAMES = 20
 
 
@@ -33,7 +32,7 @@ def paced(
         checkpoint = Path(folder) / "model.safetensors"
         untrained(recording).save(checkpoint)
         with service(Path(folder), checkpoint, "--device", "cpu") as daemon:
-            for title, is_binary in _TRANSPORTS.items():
+            for title, is_binary in TRANSPORTS.items():
                 with Client(daemon.url, binary=is_binary, websocket=is_binary) as client:
                     times = _round_trips(client, frames, hertz)[_WARM_UP_FRAMES:]
                 median_ms, p99_ms = np.percentile(times, [50, 99]) * 1000

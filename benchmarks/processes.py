@@ -28,6 +28,9 @@ _SEARCH_PATH = f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin"
 _PORTS = range(15_000, 32_000)
 """They are below those that the system hands out, so one stays free while its server restarts."""
 
+TRANSPORTS = {"JSON over HTTP": False, "binary on a socket": True}
+"""The Python client's two extremes by title, each with its value of `binary` and `websocket`."""
+
 _POLL_S = 0.02
 _EXIT_TIMEOUT_S = 30
 _RAY_START_TIMEOUT_S = 120

@@ -41,12 +41,13 @@ async def of_binary_bulk(engine: Engine, body: list[bytes]) -> list[bytes]:
         raw = b"".join(body)
     body.clear()
     version = binary_form.reply_version(raw)
-    frames = binary_form.parse_bulk_as_arrays(raw)
-    await engine.budget.wait_for_room(binary_form.streams_in(raw))
+    message = binary_form.parse_bulk(raw)
+    await engine.budget.wait_for_room(len(message.streams))
+    frames = binary_form.arrays_in(message)
     observed = None if frames is None else await engine.cohorts.observe(frames)
     if observed is not None:
         return binary_form.encode_bulk_observed(observed, version)
-    requests = await collect(binary_form.parse_bulk(raw), _BINARY_ROWS_AT_ONCE)
+    requests = await collect(binary_form.observations_in(message), _BINARY_ROWS_AT_ONCE)
     result = await observe_bulk(engine, requests)
     return await collect(binary_form.encode_bulk(result.groups, result.refused, version))
 

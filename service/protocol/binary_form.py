@@ -91,7 +91,7 @@ class _Head(NamedTuple):
     text_length: int
 
 
-class _Message(NamedTuple):
+class Message(NamedTuple):
     """The parts of a request. `times` and `labels` have a row for each stream, if it has them."""
 
     head: _Head
@@ -107,18 +107,17 @@ class _Message(NamedTuple):
 
 def parse_observation(raw: bytes, stream: str) -> Observation:
     """Parse a message that has frames of one stream."""
-    (request,) = _observations(_parse(raw, stream))
+    (request,) = observations_in(_parse(raw, stream))
     return request
 
 
-def parse_bulk(raw: bytes) -> Iterator[Observation]:
+def parse_bulk(raw: bytes) -> Message:
     """Parse a message that has one frame for each of the streams that it names."""
-    return _observations(_parse(raw, None))
+    return _parse(raw, None)
 
 
-def parse_bulk_as_arrays(raw: bytes) -> BulkFrames | None:
-    """Do what `parse_bulk` does, or return None if the message has more than frames, or a fault."""
-    message = _parse(raw, None)
+def arrays_in(message: Message) -> BulkFrames | None:
+    """Return a bulk message as arrays, or None if it has more than frames, or a faulty entry."""
     entries = np.frombuffer(message.entries, _REQUEST_ENTRIES)
     if message.times is not None or message.labels is not None:
         return None
@@ -135,11 +134,6 @@ def parse_bulk_as_arrays(raw: bytes) -> BulkFrames | None:
         incarnations=entries["incarnation"],
         model=message.model,
     )
-
-
-def streams_in(raw: bytes) -> int:
-    """Return how many streams a message for `POST /observe` has."""
-    return _parse_head(raw, is_bulk=True).streams
 
 
 def reply_version(raw: bytes) -> int:
@@ -233,7 +227,7 @@ def _section_head(
     return head.pack(MAGIC, version, slots, status, streams, frames, *widths, len(text))
 
 
-def _parse(raw: bytes, route_stream: str | None) -> _Message:
+def _parse(raw: bytes, route_stream: str | None) -> Message:
     """Parse a request. If the route names no stream, the message names one for each frame."""
     is_bulk = route_stream is None
     head = _parse_head(raw, is_bulk)
@@ -268,10 +262,10 @@ def _parse(raw: bytes, route_stream: str | None) -> _Message:
     if route_stream is not None:
         streams = [route_stream]
     entries = raw[_REQUEST_HEAD.size : values_start]
-    return _Message(head, entries, counts, times, labels, label_names, text, model, streams)
+    return Message(head, entries, counts, times, labels, label_names, text, model, streams)
 
 
-def _observations(message: _Message) -> Iterator[Observation]:
+def observations_in(message: Message) -> Iterator[Observation]:
     """Yield each stream's share of a request."""
     head = message.head
     single = head.frames == 1

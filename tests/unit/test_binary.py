@@ -42,7 +42,7 @@ def test_it_accepts_and_refuses_what_json_does(frames, family):
 
 def test_every_field_arrives():
     raw = message([[1, 2], [3, 4]], ["a", "ü"], "<u2", 5, b"0123456789abcdef", 1, 0b10001, "m")
-    first, second = binary_form.parse_bulk(raw)
+    first, second = binary_form.observations_in(binary_form.parse_bulk(raw))
     assert (first.stream, second.stream, second.index, second.model) == ("a", "ü", 1, "m")
     assert (second.seq, second.incarnation, second.refuse_gap) == (5, "0123456789abcdef", True)
     assert second.fields == ("decoded", "surprise")
@@ -91,7 +91,7 @@ def test_mangled_messages_are_refused_or_give_valid_frames():
             raw[place : place + rng.choice([1, 1, 1, 1, 0, 4])] = rng.choice([edge, rng.bytes(1)])
         try:
             if stream is None:
-                requests = list(binary_form.parse_bulk(bytes(raw)))
+                requests = list(binary_form.observations_in(binary_form.parse_bulk(bytes(raw))))
             else:
                 requests = [binary_form.parse_observation(bytes(raw), stream)]
             for request in requests:

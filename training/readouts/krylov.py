@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from refh.arrays import Floats
+from training.readouts.ridge import all_eigenvectors
 
 _STEPS = 64
 """The error falls by about e with each sqrt(largest eigenvalue / penalty) / 2 steps."""
@@ -25,8 +26,7 @@ def ridge_eigenvectors(Cxx: Floats, Cxy: Floats) -> tuple[Floats, Floats]:
     """
     inputs, targets = Cxy.shape
     if inputs < _LEAST_INPUTS or _STEPS * targets > _LARGEST_SHARE * inputs:
-        values, vectors = linalg.eigh(Cxx, driver="evd")
-        return values, vectors
+        return all_eigenvectors(Cxx, Cxy)
 
     single = Cxx.astype(np.float32)  # The products wait for memory, so this halves their time.
     basis = np.zeros((_STEPS * targets, inputs))

@@ -52,7 +52,7 @@ Decompose: TypeAlias = Callable[[Floats, Floats], tuple[Floats, Floats]]
 """Given Cxx and Cxy, returns the eigenvalues and the eigenvectors of Cxx that a fit needs."""
 
 
-def _eigenvectors(Cxx: Floats, Cxy: Floats) -> tuple[Floats, Floats]:
+def all_eigenvectors(Cxx: Floats, Cxy: Floats) -> tuple[Floats, Floats]:
     """Return all the eigenvalues and eigenvectors of Cxx."""
     values, vectors = linalg.eigh(Cxx, driver="evd")
     return values, vectors
@@ -118,7 +118,7 @@ class Moments:
         self._one = width
         self._y = slice(width + 1, None)
 
-    def choose_penalties(self, decompose: Decompose = _eigenvectors) -> Choice:
+    def choose_penalties(self, decompose: Decompose = all_eigenvectors) -> Choice:
         """Find each target's best penalty, by fitting the training frames.
 
         With Cxx = V diag(s) V', the weights are W = V (V' Cxy / (s + penalty)), so one
