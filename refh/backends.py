@@ -12,7 +12,15 @@ import numpy as np
 
 from refh.arrays import Floats, as_bytes, as_rows, split_rows, stack_rows
 from refh.core import Core
-from refh.fields import FieldValues, Transition, allocate_like, compute_fields, copy_into
+from refh.fields import (
+    FIELDS,
+    FieldValues,
+    Transition,
+    allocate_like,
+    compute_fields,
+    copy_into,
+    select_rows,
+)
 from refh.pausing import Pausable
 
 INNER = ("frames", "targets")
@@ -112,6 +120,11 @@ class CpuBackend(Backend):
     def step(self, states: Sequence[bytes], counts: Floats, fields: Collection[str]) -> Result:
         after, outputs = self.advance(stack_rows(states), counts, fields)
         return Result(split_rows(after), states, [b""] * len(states), outputs)
+
+    def step_alone(self, state: bytes, counts: Floats) -> tuple[bytes, FieldValues]:
+        """Advance one stream by (1, N) float32 counts. Return its state, and that row's fields."""
+        after, outputs = self.advance(as_rows(state), counts, FIELDS)
+        return as_bytes(after), select_rows(outputs, 0)
 
 
 class ArrayBackend(CpuBackend):

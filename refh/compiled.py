@@ -10,7 +10,7 @@ from refh.arrays import Floats, as_bytes, as_rows
 from refh.backends import ArrayBackend, CpuBackend, Result
 from refh.core import Core, Reading
 from refh.families import Bernoulli, Gaussian, Poisson
-from refh.fields import DEFAULT_FIELDS, TABLE, FieldValues, Transition, compute_fields
+from refh.fields import DEFAULT_FIELDS, FIELDS, TABLE, FieldValues, Transition, compute_fields
 from refh.models import Dynamics
 from refh.models.averages import Averages
 from refh.models.blend import Blend
@@ -84,14 +84,14 @@ class _Layout(NamedTuple):
     Attributes:
         width: The number of the array's columns.
         starts: The first column of each of `OUTPUTS`.
-        indices: By field, its index in the array, or None if that does not hold it.
+        columns: By field, its column or columns in the array, or None if that does not hold it.
         derived: The fields that are computed afterwards.
-        targets: The index of the targets, from which those are computed.
+        targets: The columns of the targets, from which those are computed.
     """
 
     width: int
     starts: tuple[int, ...]
-    indices: dict[str, Any]
+    columns: dict[str, int | slice | None]
     derived: list[str]
     targets: Any
 
@@ -104,6 +104,7 @@ class CompiledBackend(CpuBackend):
         weights = sum(a.size for group in core.groups().values() for a in group.arrays().values())
         self.piece_frames = int(np.clip(_PIECE_WEIGHTS // weights, 1, _MOST_PIECE_FRAMES))
         self._channels = len(core.mean_counts)
+        self._shapes_of_one = ((1, core.size), (1, self._channels))
         self._layouts: dict[tuple[str, ...], _Layout] = {}
 
     def prepare(self) -> None:
@@ -130,6 +131,21 @@ class CompiledBackend(CpuBackend):
         previous = as_bytes(states[-2]) if len(frames) > 1 else state
         return Result([as_bytes(states[-1])], [previous], [b""], outputs)
 
+    def step_alone(self, state: bytes, counts: Floats) -> tuple[bytes, FieldValues]:
+        layout = self._layouts.get(FIELDS)
+        before = as_rows(state)
+        if layout is None or layout.derived or (before.shape, counts.shape) != self._shapes_of_one:
+            return super().step_alone(state, counts)
+        after = np.empty(before.shape, np.float32)
+        out = np.empty((1, layout.width), np.float32)
+        kernels = self._kernels
+        kernels.run(self._model, kernels.STEP, before, counts, after, out, layout.starts)
+        row = out[0]
+        outputs: FieldValues = {}
+        for name, columns in layout.columns.items():
+            outputs[name] = None if columns is None else row[columns]
+        return after.tobytes(), outputs
+
     def _run(
         self, task: int, before: Floats, counts: Floats, states: Floats, fields: Collection[str]
     ) -> FieldValues:
@@ -149,13 +165,13 @@ class CompiledBackend(CpuBackend):
         self._kernels.run(self._model, task, before, counts, states, out, layout.starts)
 
         outputs = {}
-        for name, index in layout.indices.items():
-            outputs[name] = None if index is None else out[index]
+        for name, columns in layout.columns.items():
+            outputs[name] = None if columns is None else out[:, columns]
         for name in layout.derived:
             expected = before[:, self.core.places.prediction]
             if task == self._kernels.SCAN:
                 expected = np.concatenate([expected, states[:-1, self.core.places.prediction]])
-            reading = Reading(states, out[layout.targets], outputs.get("filtered"))
+            reading = Reading(states, out[:, layout.targets], outputs.get("filtered"))
             outputs[name] = TABLE[name].compute(self.core, Transition(expected, counts, reading))
         return outputs
 
@@ -170,7 +186,7 @@ class CompiledBackend(CpuBackend):
         derived = [name for name in wanted if name not in OUTPUTS]
         written = wanted | {"targets": inner["targets"]} if derived else wanted
 
-        indices: dict[str, Any] = {}
+        columns: dict[str, int | slice] = {}
         starts = []
         width = 0
         for name in OUTPUTS:
@@ -178,13 +194,13 @@ class CompiledBackend(CpuBackend):
             starts.append(_UNWANTED if values is None else width)
             if values is not None:
                 stop = width + values.size
-                indices[name] = (slice(None), width if values.ndim == 1 else slice(width, stop))
+                columns[name] = width if values.ndim == 1 else slice(width, stop)
                 width = stop
         if "decoded" in derived and set(self.core.outputs.types) <= {"value"}:
             derived.remove("decoded")
-            indices["decoded"] = indices["targets"]
-        in_order = {name: indices.get(name) for name in wanted}
-        return _Layout(width, tuple(starts), in_order, derived, indices.get("targets"))
+            columns["decoded"] = columns["targets"]
+        in_order = {name: columns.get(name) for name in wanted}
+        return _Layout(width, tuple(starts), in_order, derived, columns.get("targets"))
 
     @cached_property
     def _example(self) -> Transition:

@@ -258,11 +258,9 @@ def by_name(alerts: Floats) -> list[Any]:
     return [alert_names(number) for number in alerts.tolist()]
 
 
-def as_step(values: FieldValues, info: ModelInfo, row: int | slice = slice(None)) -> Step:
-    """Turn every field's values, or one row of them, into the `Step` that the library returns."""
-    attributes: FieldValues = {
-        name: None if rows is None else rows[row] for name, rows in values.items()
-    }
+def as_step(values: FieldValues, info: ModelInfo) -> Step:
+    """Turn the fields of one frame, or of many, into the `Step` that the library returns."""
+    attributes: FieldValues = values.copy()
     attributes["alerts"] = by_name(attributes["alerts"])
     if "probabilities" in attributes:
         attributes["probabilities"] = by_class(attributes["probabilities"], info)

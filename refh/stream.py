@@ -9,7 +9,7 @@ from refh import channels, rollout
 from refh.arrays import Floats, as_rows
 from refh.backends import initial_state
 from refh.errors import OptionError
-from refh.fields import FIELDS, FieldValues, Step, as_step
+from refh.fields import FIELDS, FieldValues, Step, as_step, select_rows
 from refh.files import PathLike
 from refh.frames import check_frame, check_frames
 from refh.health import Health
@@ -19,7 +19,7 @@ from refh.live.labels import check_labels, check_times
 from refh.live.options import DEFAULT_OPTIONS, Track, check_switch
 from refh.live.recorder import Recorder
 from refh.live.scoring import LabelScores
-from refh.live.stepping import advance, scores_of
+from refh.live.stepping import advance, scores_of, without_excluded
 from refh.live.warming import History, warm_state
 from refh.model import Model
 from refh.pausing import run_to_end
@@ -62,9 +62,12 @@ class Stream:
             time_s: Its timestamp, which a recording keeps.
         """
         frame = check_frame(counts, self.model.core.family, self._channel_ids)
+        if behavior is None and time_s is None and not new_trial and not self._state.learner:
+            return as_step(self._step_plainly(frame[None]), self.model.info)
         labels = None if behavior is None else [behavior]
         times = None if time_s is None else [time_s]
-        return as_step(self._advance(frame[None], new_trial, labels, times), self.model.info, row=0)
+        outputs = self._advance(frame[None], new_trial, labels, times)
+        return as_step(select_rows(outputs, 0), self.model.info)
 
     def observe_many(
         self,
@@ -204,15 +207,37 @@ class Stream:
             time_s=times,
             new_trial=bool(new_trial),
         )
+        self._keep(entry)
+        return channels.outputs_in_sender_order(
+            result.outputs, self._channel_ids, model.info.channel_ids
+        )
+
+    def _step_plainly(self, counts: Floats) -> FieldValues:
+        """Do what `_advance` does for one frame that needs no learner, and return its one row.
+
+        Most frames are such, and the layers that serve chunks and labels would slow them.
+        """
+        model = self.model
+        model_ids = model.info.channel_ids
+        frames = channels.in_model_order(counts, self._channel_ids, model_ids)
+        frames = without_excluded(frames, self._options, model)
+        backend = model.backend_for(self._options.track)
+        state, outputs = backend.step_alone(self._state.filter, frames)
+        self._state = StreamState(state)
+
+        decoded = outputs["decoded"][None].copy()
+        alerts = outputs["alerts"][None]
+        self._keep(Frames(self._next_seq, time.time(), model.hash, counts, decoded, alerts))
+        return channels.outputs_in_sender_order(outputs, self._channel_ids, model_ids)
+
+    def _keep(self, entry: Frames) -> None:
+        """Add frames that have been applied to the last seconds, and to a running recording."""
         self._next_seq = entry.next_seq
         self._recorder.add(entry)
         self._recent.append(entry)
         first_recent_seq = self._first_recent_seq()
         while self._recent[0].next_seq < first_recent_seq:
             self._recent.popleft()
-        return channels.outputs_in_sender_order(
-            result.outputs, self._channel_ids, model.info.channel_ids
-        )
 
     def _first_recent_seq(self) -> int:
         return self._next_seq - recent_frames(self.model.info.bin_s)
