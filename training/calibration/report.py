@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from refh.arrays import Floats
 from refh.model import Model
@@ -251,7 +251,7 @@ def change_in(before: Floats, after: Floats, bin_s: float, least_gain: float) ->
     logs = [np.log(np.add.reduceat(losses, starts) + tiny) for losses in (before, after)]
     log_ratios = np.sign(gain) * (logs[0] - logs[1])
     standard_error = log_ratios.std(ddof=1) / np.sqrt(block_count)
-    margin = stats.t.isf(SIGNIFICANCE, df=block_count - 1) * standard_error
+    margin = scipy.stats.t.isf(SIGNIFICANCE, df=block_count - 1) * standard_error
     return Change(gain, is_clear=bool(log_ratios.mean() > margin))
 
 

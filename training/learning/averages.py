@@ -1,7 +1,7 @@
 """The exponential running average that a stream keeps, over a recording at once."""
 
 import numpy as np
-from scipy import signal
+import scipy  # It imports `signal` at the first use, which many commands never reach.
 
 from refh.arrays import Floats
 
@@ -12,5 +12,5 @@ def running_average(values: Floats, weight: float) -> Floats:
         return values
     b = np.array([weight], dtype=values.dtype)
     a = np.array([1, weight - 1], dtype=values.dtype)
-    averages: Floats = signal.lfilter(b, a, values, axis=0)
+    averages: Floats = scipy.signal.lfilter(b, a, values, axis=0)
     return averages

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import signal
+import scipy
 
 from refh.arrays import Floats
 from refh.models import Dynamics
@@ -105,7 +105,7 @@ class Inputs:
                 if decay == 0:
                     averages.append(x)
                     continue
-                average, filter_states[index] = signal.lfilter(
+                average, filter_states[index] = scipy.signal.lfilter(
                     b=[1 - decay], a=[1, -decay], x=x, axis=0, zi=filter_states[index]
                 )
                 averages.append(average)

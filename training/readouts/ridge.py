@@ -104,6 +104,8 @@ class Moments:
     def of_first(self, factors: Floats) -> "Moments":
         """Return the sums of the first inputs alone, each multiplied by its factor."""
         width = len(factors)
+        if width == self._one and (factors == 1).all():
+            return self
         kept = [slice(width), slice(self._one, None)]
         scale = np.append(factors, np.ones(len(self._training_sums) - self._one))
         other = copy.copy(self)
@@ -165,7 +167,9 @@ class Moments:
         """Return the mean of z, and the (F, F) covariance Cxx and (F, R) covariance Cxy."""
         frames = sums[self._one, self._one]
         mean = sums[self._one] / frames
-        covariance = sums / frames - np.outer(mean, mean)
+        covariance = sums / frames
+        for row, row_mean in zip(covariance, mean, strict=True):  # This needs no second matrix.
+            row -= row_mean * mean
         return mean, covariance[self._x, self._x], covariance[self._x, self._y]
 
 
