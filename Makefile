@@ -1,7 +1,6 @@
 # Each target sets up .venv first. To use an environment that has everything: make gpu RUN=python3
 PYTHON ?= python3
 RUN ?= .venv/bin/python
-DATA ?= sim:oscillator
 export DATA PLAY
 
 # The pinned torch may not be the one that your GPU needs: make demo CONSTRAINTS=
@@ -14,7 +13,8 @@ endif
 
 .PHONY: demo test test-slow test-lowest test-all lint accuracy closed-loop bench chaos overload gpu paper
 
-# Reading options go in READ: make demo DATA=day0.mat READ='--behavior force'
+# Without DATA it simulates two days. Reading options go in READ:
+#   make demo DATA=day0.mat READ='--behavior force'
 # With PLAY=1 it then keeps a stream playing on the dashboard, until Ctrl-C.
 demo: $(BASE)
 	$(RUN) scripts/demo.py "$$DATA" $(READ)

@@ -24,7 +24,7 @@ from refh.recording import Recording
 from refh.rollout import Forecast, Samples
 from refh.stream import Stream
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CheckpointError",

@@ -11,6 +11,7 @@ The file's hash stays the model's identity throughout, because open streams are 
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ from refh.watchdog import Watchdog
 
 FORMAT = "refh-checkpoint"
 
-HOW_TO_MAKE_ONE = "`python -m training.fit DATA --out FILE` writes one"
+HOW_TO_MAKE_ONE = "`refh-fit DATA --out FILE` writes one"
 
 _TEXT_KEYS = frozenset({"format", "model_hash", "kind", "family", "recipe", "data_fingerprint"})
 """The metadata that is stored as it is. Every other value is stored as JSON."""
@@ -166,6 +167,20 @@ def is_finite(core: Core) -> bool:
     return all(np.isfinite(array).all() for array in _arrays_of(core).values())
 
 
+def starts_like_one(head: bytes) -> bool:
+    """Say whether a file's first bytes are a safetensors header's length and its opening brace."""
+    return head[_LENGTH_BYTES - 3 : _LENGTH_BYTES + 1] == b"\0\0\0{"
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Say whether a path is a file that starts like a checkpoint. It may still be damaged."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return starts_like_one(file.read(_LENGTH_BYTES + 1))
+    return False
+
+
 def read_file(path: Path) -> bytes:
     """Return a checkpoint file's bytes, or only the first few if it is plainly something else.
 
@@ -176,7 +191,7 @@ def read_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             start = file.read(_LENGTH_BYTES + 1)
-            if not start.endswith(b"{"):
+            if not starts_like_one(start):
                 return start
             return start + file.read()
     except OSError as error:

@@ -1,26 +1,84 @@
-"""What every command shares: `--help`, `--json`, and a mistake as one line and exit status 2."""
+"""What every command shares: `--help`, `--version`, `--json`, and a mistake as one line."""
 
+import inspect
 import io
 import sys
+from collections import defaultdict
 from collections.abc import Callable
+from functools import wraps
 from typing import Annotated, Any
 
 import orjson
 import typer
+from typer.core import TyperCommand
 
+import refh
+from refh.declarations import set_signature
 from refh.errors import RefhError
+from refh.keywords import in_a_command
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 _MISTAKE_STATUS = 2
 
+INTERRUPTED_STATUS = 130
+"""The exit status that shells give to a command that Ctrl-C stopped."""
+
+
+class _CommandWithSections(TyperCommand):
+    """A command whose plain `--help` lists each option under its `rich_help_panel`.
+
+    The options that have none are the usual ones, and come first.
+    """
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = defaultdict(list, Arguments=[], Options=[])
+        for parameter in self.get_params(ctx):
+            title = getattr(parameter, "rich_help_panel", None) or "Options"
+            if parameter.param_type_name == "argument":
+                title = "Arguments"
+            row = parameter.get_help_record(ctx)
+            if row is not None:
+                sections[title].append(row)
+        for title, rows in sections.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
 
 def make_app(command: Callable[..., None]) -> typer.Typer:
     """Return a command-line program whose options are the parameters of `command`."""
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-    register = app.command(context_settings={"help_option_names": ["-h", "--help"]})
-    register(command)
+    register = app.command(
+        cls=_CommandWithSections, context_settings={"help_option_names": ["-h", "--help"]}
+    )
+    register(_with_version_flag(command))
     return app
+
+
+def _with_version_flag(command: Callable[..., None]) -> Callable[..., None]:
+    """Return the same command with `--version`, which needs none of its other arguments."""
+    option = typer.Option(
+        "--version", help="Show the version and exit.", is_eager=True, callback=_show_version
+    )
+    flag = inspect.Parameter(
+        "version", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, option]
+    )
+
+    @wraps(command)
+    def wrapper(version: bool, **arguments: Any) -> None:
+        command(**arguments)
+
+    parameters = inspect.signature(command).parameters.values()
+    set_signature(wrapper, inspect.Signature([*parameters, flag]))
+    return wrapper
+
+
+def _show_version(is_wanted: bool) -> None:
+    """Print the version and end the command, if `--version` was given."""
+    if is_wanted:
+        print(f"refh {refh.__version__}")
+        raise typer.Exit
 
 
 def run(command: Callable[..., None]) -> None:
@@ -31,7 +89,8 @@ def run(command: Callable[..., None]) -> None:
     print_as_utf8()
     app = make_app(command)
     try:
-        app()
+        with in_a_command():
+            app()
     except RefhError as error:
         note(f"error: {error}")
         sys.exit(_MISTAKE_STATUS)

@@ -75,6 +75,7 @@ class About:
         metavar: What stands for its value in `--help`. By default that is its type.
         flag_type: The type that a command parses it as, if the keyword takes other types too.
         valid: The values that it takes.
+        section: The heading that it has in `--help`. The usual options have none, and come first.
     """
 
     doc: str
@@ -82,6 +83,7 @@ class About:
     metavar: str | None = None
     flag_type: type | None = None
     valid: OneOf | Integer | Number | None = None
+    section: str | None = None
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ _TRACKED_ADVICE = {
 }
 
 _UNTRACKED_ADVICE = {
-    "drift": "The rates have moved, and this model does not track them. Calibrate it, with a "
-    "minute of labelled movement if you can.",
+    "drift": "The rates have moved, and this stream does not track them. Turn tracking on if the "
+    "model has it, or else calibrate, with a minute of labelled movement if you can.",
     "silent": "Exclude the silent channels, and check their electrodes.",
     "weak": "Calibrate the model, so that it rescales the weak channels.",
     "noisy": "Check the noisy channels' electrodes. Exclude one that is faulty, or else "

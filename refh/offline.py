@@ -64,7 +64,7 @@ def columns_of(info: ModelInfo, recording: Recording) -> list[int]:
     """
     check_suits(info, recording)
     column_by_id = {name: column for column, name in enumerate(recording.input_ids)}
-    fix = "use a model trained on these channels, or adapt this one with training.calibrate"
+    fix = "use a model trained on these channels, or calibrate this one"
     for name in info.channel_ids:
         if name not in column_by_id:
             raise RecordingError(

@@ -1,94 +1,80 @@
-"""`make demo`: train, serve, replay and generate, with the commands that a user would type."""
+"""`make demo`: train, serve, decode, predict and sample.
 
-import json
+With no argument it uses a simulated array on two days. Its arguments are otherwise a recording and
+that recording's reading options. With PLAY=1, a stream then plays on the dashboard until Ctrl-C.
+"""
+
 import os
-import shlex
-import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
+import demo_days
+import refh
+from demo_commands import how_to_serve, run, serving
+from demo_rollouts import show_forecast, show_sample
 from refh.command import print_as_utf8
 from refh_client import Client
 
-FOLDER = Path("runs/demo")
-REPLAY_S = 250
-
-SAMPLE_STEPS = 480
-PICTURE_ROWS = 15
-PICTURE_COLUMNS = 80
-SHADES = " .:-=+*#%@"
+_FOLDER = Path("runs/demo")
+_REPLAY_S = 250
 
 
-def announce(module: str, *arguments: object) -> list[str]:
-    """Print a command as a user would type it, and return the line that runs it."""
-    words = ["-m", module, *map(str, arguments)]
-    print(f"\n$ python {shlex.join(words)}", flush=True)
-    return [sys.executable, *words]
+def on_two_days(keep_playing: bool) -> None:
+    """Train on the first simulated day, and show what tracking and labels do on the second."""
+    print("This demo's data is simulated: 32 channels of motor cortex, on two days of reaching.")
+    print("By day 2 the rates have moved, and some channels have found other neurons.")
+    checkpoint = _FOLDER / "day1.safetensors"
+    run("refh-fit", "sim:day1", "--out", checkpoint)
+    model = refh.load(checkpoint)
+    assert model.info.scores
+    second_day = refh.read("sim:day2")
+
+    with serving(checkpoint) as url, Client(url) as client:
+        scores = demo_days.compare_setups(client, second_day)
+        show_forecast(client, "learning", model)
+        show_sample(client, model)
+        for setup in demo_days.SETUPS:
+            client.delete(setup.name)
+
+        print("\nSummary: the R² of the decoded velocity, on simulated data")
+        print("\n".join(demo_days.summary_lines(model.info.scores["mean_r2"], scores)))
+        print("\nNext: docs/tutorial.md, or make demo DATA=FILE for a recording of your own.")
+        print(f"To serve this model again: {how_to_serve(checkpoint)}")
+        if keep_playing:
+            print(f"\nOpen the dashboard at {url}/#stream={demo_days.STREAM} (Ctrl-C stops).")
+            demo_days.play(client, second_day)
 
 
-def run(module: str, *arguments: object) -> None:
-    """Print and run a command. If it fails, exit with its status."""
-    process = subprocess.run(announce(module, *arguments), check=False)
-    if process.returncode != 0:
-        sys.exit(process.returncode)
-
-
-@contextmanager
-def serving(checkpoint: Path) -> Iterator[str]:
-    """Serve a checkpoint on a free port, and yield the address."""
-    line = announce("service", checkpoint, "--store", "memory", "--port", 0, "--json")
-    # The service drains for a moment, so that after Ctrl-C the replay can delete its stream.
-    env = os.environ | {"REFH_DRAIN_S": "1"}
-    with subprocess.Popen(line, stdout=subprocess.PIPE, env=env) as service:
-        try:
-            assert service.stdout is not None
-            announcement = json.loads(service.stdout.readline())
-            yield announcement["url"]
-        finally:
-            service.terminate()
-
-
-def show_sample(client: Client) -> None:
-    """Draw one sample as text, with a row for each of its busiest channels."""
-    print(f"\nGET /generate?steps={SAMPLE_STEPS}&seed=0")
-    frames = client.generate(SAMPLE_STEPS, seed=0).frames[0]
-    frames = frames - frames.min(axis=0)  # A real-valued feature may have any offset.
-    by_activity = np.argsort(frames.sum(axis=0))
-    busiest = np.sort(by_activity[-PICTURE_ROWS:])
-    rates = frames[:, busiest].reshape(PICTURE_COLUMNS, -1, len(busiest)).mean(axis=1)
-    levels = rates / (1.001 * rates.max() or 1)  # Each is below 1, so it has a shade.
-
-    print("The busiest channels of a sample, with time running backwards to the right:")
-    for channel, row in zip(busiest, levels.T, strict=True):
-        shades = "".join(SHADES[int(level * len(SHADES))] for level in row)
-        print(f"{channel:5} {shades}")
-
-
-def main(data: str, *reading_options: str) -> None:
-    """Run the demo on a recording. With PLAY=1, keep a stream playing until Ctrl-C."""
-    print_as_utf8()
+def on_recording(data: str, reading_options: list[str], keep_playing: bool) -> None:
+    """Train on a recording, and replay its held-out end."""
     name = Path(data.removeprefix("sim:")).stem
-    checkpoint = FOLDER / f"{name}.safetensors"
-    run("training.fit", data, *reading_options, "--out", checkpoint)
+    checkpoint = _FOLDER / f"{name}.safetensors"
+    run("refh-fit", data, *reading_options, "--out", checkpoint)
 
-    with suppress(KeyboardInterrupt), serving(checkpoint) as url:
-        print(f"The dashboard is at {url}", flush=True)
+    with serving(checkpoint) as url, Client(url) as client:
         replay_arguments = [data, *reading_options, "--url", url]
-        run("refh_client.replay", *replay_arguments, "--seconds", REPLAY_S)
-        with Client(url) as client:
-            show_sample(client)
-        if os.environ.get("PLAY", "") in ("", "0"):
-            print("\nTo keep a stream playing on the dashboard, add PLAY=1.")
+        run("refh-replay", *replay_arguments, "--seconds", _REPLAY_S)
+        show_sample(client, refh.load(checkpoint))
+        print(f"\nTo serve this model again: {how_to_serve(checkpoint)}")
+        if keep_playing:
+            print(f"\nOpen the dashboard at {url} (Ctrl-C stops).")
+            run("refh-replay", *replay_arguments, "--realtime", "--loop")
+
+
+def main(data: str = "", *reading_options: str) -> None:
+    """Run the demo that the arguments ask for."""
+    print_as_utf8()
+    keep_playing = os.environ.get("PLAY", "") not in ("", "0")
+    if reading_options and not data:
+        sys.exit("error: READ has the options for reading a recording; give it as DATA=FILE")
+    with suppress(KeyboardInterrupt):
+        if data:
+            on_recording(data, list(reading_options), keep_playing)
         else:
-            run("refh_client.replay", *replay_arguments, "--realtime", "--loop")
-    python = Path(sys.executable)
-    if python.is_relative_to(Path.cwd()):
-        python = python.relative_to(Path.cwd())
-    print(f"To serve it again: {python} -m service {shlex.quote(str(checkpoint))}")
+            on_two_days(keep_playing)
+        if not keep_playing:
+            print("To watch a stream on the dashboard, add PLAY=1.")
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""The HTTP service. Its public interface is `python -m service` and the routes."""
+"""The HTTP service. Its public interface is `refh-serve` and the routes."""

@@ -1,4 +1,4 @@
-"""`python -m service`: serve checkpoints over HTTP."""
+"""`refh-serve`: serve checkpoints over HTTP."""
 
 import ipaddress
 import math
@@ -29,58 +29,101 @@ from service.stores import DEFAULT_STORE, open_store
 
 _SHORT_KEY = 16
 
+# The headings in `--help`.
+_KEEPING = "Keeping streams"
+_ACCESS = "Access"
+_OPERATING = "Operating"
 
-def _option(name: str, text: str | None = None, **settings: Any) -> Any:
+
+def _option(name: str, text: str, section: str | None = None, **settings: Any) -> Any:
     """Declare a flag that an environment variable can set too: `--idle-s` by `REFH_IDLE_S`."""
     variable = f"REFH_{name.replace('-', '_').upper()}"
-    return Option(f"--{name}", envvar=variable, help=text, **settings)
+    return Option(
+        f"--{name}",
+        envvar=variable,
+        show_envvar=False,
+        help=text,
+        rich_help_panel=section,
+        **settings,
+    )
 
 
 def serve(
     checkpoints: Annotated[
-        list[Path], Argument(metavar="FILE_OR_DIR...", help="Checkpoints, or folders of them.")
+        list[Path], Argument(metavar="FILE_OR_DIR", help="Checkpoints, or folders of them.")
     ],
     host: Annotated[str, _option("host", "Any but loopback needs a key.")] = "127.0.0.1",
     port: Annotated[int, _option("port", "0 takes any free port.", min=0, max=65535)] = 8000,
-    device: Annotated[Device, _option("device", "auto uses a GPU where it is faster.")] = "auto",
-    backend: Annotated[
-        Literal["auto", "torch"], _option("backend", "torch runs the GPU's code on the CPU too.")
-    ] = "auto",
     store: Annotated[
-        str, _option("store", "Where streams live.", metavar="memory|sqlite:///PATH|redis://...")
+        str,
+        _option(
+            "store",
+            "Where streams live: memory, sqlite:///PATH or redis://HOST:PORT.",
+            metavar="STORE",
+        ),
     ] = DEFAULT_STORE,
-    fsync: Annotated[bool, _option("fsync", "SQLite: survive a power loss too.")] = False,
-    idle_s: Annotated[float, _option("idle-s", "A stream expires after this.")] = limits.IDLE_S,
-    max_streams: Annotated[int, _option("max-streams", min=1)] = limits.STREAMS,
+    fsync: Annotated[
+        bool, _option("fsync", "With SQLite, survive a power loss too.", _KEEPING)
+    ] = False,
+    idle_s: Annotated[
+        float, _option("idle-s", "A stream expires after this.", _KEEPING)
+    ] = limits.IDLE_S,
+    max_streams: Annotated[
+        int, _option("max-streams", "How many may be live.", _KEEPING, min=1)
+    ] = limits.STREAMS,
     recording_quota_mb: Annotated[
-        float, _option("recording-quota-mb", "What all recordings may take. 0 forbids them.", min=0)
+        float,
+        _option(
+            "recording-quota-mb", "What all recordings may take. 0 forbids them.", _KEEPING, min=0
+        ),
     ] = limits.RECORDING_MB,
     api_key: Annotated[
-        str | None, _option("api-key", "Best set in the environment, which others cannot list.")
+        str | None,
+        _option("api-key", "Best set as REFH_API_KEY, which others cannot list.", _ACCESS),
     ] = None,
-    no_auth: Annotated[bool, _option("no-auth", "Allow any --host without a key.")] = False,
+    no_auth: Annotated[
+        bool, _option("no-auth", "Allow any --host without a key.", _ACCESS)
+    ] = False,
     allow_host: Annotated[
-        list[str] | None, _option("allow-host", "A name by which clients reach it.", metavar="NAME")
+        list[str] | None,
+        _option("allow-host", "A name by which clients reach it.", _ACCESS, metavar="NAME"),
     ] = None,
     allow_origin: Annotated[
-        list[str] | None, _option("allow-origin", "A site whose pages may use it.", metavar="URL")
+        list[str] | None,
+        _option("allow-origin", "A site whose pages may use it.", _ACCESS, metavar="URL"),
     ] = None,
-    tls_cert: Annotated[Path | None, _option("tls-cert", "A PEM certificate chain.")] = None,
-    tls_key: Annotated[Path | None, _option("tls-key", "Its private key.")] = None,
+    tls_cert: Annotated[
+        Path | None, _option("tls-cert", "A PEM certificate chain.", _ACCESS)
+    ] = None,
+    tls_key: Annotated[Path | None, _option("tls-key", "Its private key.", _ACCESS)] = None,
+    device: Annotated[
+        Device, _option("device", "auto uses a GPU where it is faster.", _OPERATING)
+    ] = "auto",
+    backend: Annotated[
+        Literal["auto", "torch"],
+        _option("backend", "torch runs the GPU's code on the CPU too.", _OPERATING),
+    ] = "auto",
     drain_s: Annotated[
-        float, _option("drain-s", "After SIGTERM, serve this long but say not ready.", min=0)
+        float,
+        _option("drain-s", "After SIGTERM, serve this long but say not ready.", _OPERATING, min=0),
     ] = 0,
-    log_level: Annotated[Literal["debug", "info", "warning"], _option("log-level")] = "info",
+    log_level: Annotated[
+        Literal["debug", "info", "warning"],
+        _option("log-level", "debug logs each HTTP reply.", _OPERATING),
+    ] = "info",
     log_format: Annotated[
-        Literal["auto", "json", "text"], _option("log-format", "auto is text on a terminal.")
+        Literal["auto", "json", "text"],
+        _option("log-format", "auto is text on a terminal.", _OPERATING),
     ] = "auto",
     as_json: JsonFlag = False,
 ) -> None:
     """Serve checkpoints, each named by its file's stem. New and changed files are taken up.
 
+    A variable can set any option but --json: REFH_IDLE_S sets --idle-s, and so on.
+
     \b
     Example:
-      python -m service session.safetensors --port 8000
+      refh-serve day1.safetensors --port 8000
     """
     freeze_modules()
     start_logging(log_level, log_format)

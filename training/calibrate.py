@@ -1,6 +1,5 @@
-"""`python -m training.calibrate`: adapt a checkpoint to a short new recording."""
+"""`refh-calibrate`: adapt a checkpoint to a short new recording."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +12,7 @@ from training.calibration import calibrate_model
 from training.cli.arguments import Data, takes_data
 from training.cli.fit_flags import DeviceFlag, takes_fit_flags
 from training.cli.report import side_by_side
+from training.cli.serving import serve_command, serve_hint
 
 _MAX_LISTED_CHANNELS = 30
 
@@ -37,7 +37,7 @@ def calibrate(
 
     \b
     Example:
-      refh-calibrate monday.safetensors friday.nwb --out friday.safetensors
+      refh-calibrate day1.safetensors day2.nwb --stop-s 120 --out day2.safetensors
     """
     data.check_output("--out", out, checkpoint)
     old = refh.load(checkpoint)
@@ -48,12 +48,12 @@ def calibrate(
     report = new.info.training["calibration"]
     for warning in report["warnings"]:
         note(f"Warning: {warning}")
-    serve = f"python -m service {shlex.quote(str(out))}"
     if as_json:
+        serve = serve_command(out)
         print_json({"checkpoint": str(out), "model_hash": new.hash, **report, "serve": serve})
     else:
         _print_report(report)
-        print(f"\nWrote {out}. Serve it with:\n  {serve}")
+        print(serve_hint(out, out))
 
 
 def _print_report(report: dict[str, Any]) -> None:

@@ -1,26 +1,24 @@
-"""`python -m training.compare`: fit several kinds on one split, and say which is best."""
+"""`refh-compare`: fit several kinds on one split, and say which is best."""
 
 import math
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from refh.command import JsonFlag, note, print_json, run
+from refh.command import INTERRUPTED_STATUS, JsonFlag, note, print_json, run
 from refh.devices import resolve_device
 from refh.errors import OptionError
 from refh.io.options import split_keys
 from training.cli.arguments import Data, takes_several_data
 from training.cli.fit_flags import DeviceFlag, takes_fit_flags
+from training.cli.serving import serve_hint
 from training.comparison.external import parse_externals
 from training.comparison.inputs import read_inputs
 from training.learning.kinds import DEFAULT_COMPARED_KINDS, KIND_SPECS
 from training.learning.options import FitOptions, options_for_comparison
 from training.learning.progress import Reporter
-
-_INTERRUPTED_STATUS = 130
 
 
 @takes_several_data
@@ -73,9 +71,9 @@ def compare(
 
     \b
     Example:
-      python -m training.compare session.nwb --out comparison
-      python -m training.compare monday.nwb --test friday.nwb --out comparison
-      python -m training.compare session.nwb --external mine=estimates.csv --out comparison
+      refh-compare day1.nwb --out comparison
+      refh-compare day1.nwb --test day2.nwb --out comparison
+      refh-compare day1.nwb --external mine=estimates.csv --out comparison
     """
     kinds = _parse_kinds(models)
     holdout = _choose_holdout(holdout, has_test=test is not None)
@@ -101,15 +99,14 @@ def compare(
         result = measure(comparison, seconds, reporter)
     except KeyboardInterrupt:
         note("Interrupted. The same command goes on from here.")
-        raise typer.Exit(_INTERRUPTED_STATUS) from None
+        raise typer.Exit(INTERRUPTED_STATUS) from None
     write_results(out, result, draw_figures(comparison, result))
 
     if as_json:
         print_json(result | {"report": str(report_path)})
     else:
         print(f"\n{summary(result)}")
-        print(f"\nWrote {report_path}. Serve the checkpoints with:")
-        print(f"  python -m service {shlex.quote(str(out))}")
+        print(serve_hint(report_path, out))
 
 
 def _choose_holdout(holdout: float | None, has_test: bool) -> float:

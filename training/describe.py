@@ -1,4 +1,4 @@
-"""`python -m training.describe`: what a file holds, and how it would be read."""
+"""`refh-describe`: what a file holds, and how it would be read."""
 
 import shlex
 from dataclasses import asdict
@@ -7,11 +7,15 @@ from typing import Annotated
 
 from typer import Option
 
+import refh
+from refh.checkpoint import is_checkpoint
 from refh.command import JsonFlag, print_json, printable, run
 from refh.errors import OptionError, RecordingError
 from refh.io.behavior.selection import example_behavior
+from refh.io.options import ReadOptions
 from refh.io.reader import Reader
 from training.cli.arguments import Data, suggesting_a_command, takes_data, this_command
+from training.cli.checkpoint_summary import checkpoint_facts, checkpoint_lines
 from training.cli.inventory import inventory_lines, list_variables
 from training.cli.summary import Summary, summarise, summary_lines
 
@@ -34,10 +38,20 @@ def describe(
 ) -> None:
     """Say what a file holds, what would be used and why, and how its units fire.
 
+    DATA may also be a checkpoint, whose channels, outputs and scores are then shown.
+
     \b
     Example:
-      python -m training.describe session.nwb --plot session.png
+      refh-describe day1.nwb --plot day1.png
+      refh-describe day1.safetensors
     """
+    if is_checkpoint(Path(data.source)):
+        if save or plot or data.options != ReadOptions():
+            raise OptionError(
+                f"{data.source} is a checkpoint; leave out --save, --plot and the reading options"
+            )
+        _describe_checkpoint(Path(data.source), show_all, as_json)
+        return
     _check_outputs(data, save=save, plot=plot)
     reader = Reader(data.source, data.options)
     try:
@@ -68,6 +82,15 @@ def describe(
     lines += summary_lines(summary, show_all)
     lines += _closing_lines(reader, save=save, plot=plot)
     _print_lines(lines)
+
+
+def _describe_checkpoint(path: Path, show_all: bool, as_json: bool) -> None:
+    """Print what a checkpoint holds."""
+    model = refh.load(path)
+    if as_json:
+        print_json(checkpoint_facts(path, model))
+    else:
+        _print_lines(checkpoint_lines(path, model, show_all))
 
 
 def _check_outputs(data: Data, *, save: Path | None, plot: Path | None) -> None:
@@ -102,7 +125,9 @@ def _closing_lines(reader: Reader, *, save: Path | None, plot: Path | None) -> l
         command = this_command(["--behavior", example_behavior(reader.behavior_candidates)])
         lines += ["", f"To decode: {command}"]
     if save:
-        command = f"python -m training.fit {shlex.quote(str(save))} --out model.safetensors"
+        command = shlex.join(
+            ["refh-fit", str(save), "--out", str(save.with_suffix(".safetensors"))]
+        )
         lines += ["", f"Wrote {save}. Train on it with:", f"  {command}"]
     if plot:
         lines.append(f"Wrote {plot}.")

@@ -1,4 +1,4 @@
-"""`python -m training.evaluate`: score a checkpoint on a recording."""
+"""`refh-evaluate`: score a checkpoint on a recording."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -45,7 +45,7 @@ def evaluate(
 
     \b
     Example:
-      python -m training.evaluate session.safetensors session.npz --save outputs.npz
+      refh-evaluate day1.safetensors day2.nwb --save outputs.npz
     """
     model = refh.load(checkpoint)
     info = model.info

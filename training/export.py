@@ -1,4 +1,4 @@
-"""`python -m training.export`: write one step of a checkpoint's filter as an ONNX graph."""
+"""`refh-export`: write one step of a checkpoint's filter as an ONNX graph."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -29,7 +29,7 @@ def export(
 
     \b
     Example:
-      refh-export session.safetensors --out session.onnx
+      refh-export day1.safetensors --out day1.onnx
     """
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise OptionError('exporting needs ONNX; install it with pip install ".[onnx]"')

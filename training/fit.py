@@ -1,6 +1,5 @@
-"""`python -m training.fit`: train a model and write its checkpoint."""
+"""`refh-fit`: train a model and write its checkpoint."""
 
-import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,18 +7,17 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from refh.command import JsonFlag, note, print_json, printable, run
+from refh.command import INTERRUPTED_STATUS, JsonFlag, note, print_json, printable, run
 from refh.errors import DivergenceError
 from refh.model import Model
 from training.cli.arguments import Data, takes_several_data
 from training.cli.fit_flags import DeviceFlag, takes_fit_flags
 from training.cli.report import score_table
+from training.cli.serving import serve_command, serve_hint
 from training.cli.several import read_several
+from training.learning.options import TRAINING
 from training.learning.pipeline import fit_model
 from training.scoring.recognition import warning_about
-
-_INTERRUPTED_STATUS = 130
-"""The exit status that shells give to a command that Ctrl-C stopped."""
 
 
 @takes_several_data
@@ -30,7 +28,12 @@ def fit(
     choices: dict[str, Any],
     device: DeviceFlag = "auto",
     resume: Annotated[
-        bool, Option("--resume", help="Go on from where the same command was interrupted.")
+        bool,
+        Option(
+            "--resume",
+            help="Go on from where the same command was interrupted.",
+            rich_help_panel=TRAINING,
+        ),
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -38,8 +41,8 @@ def fit(
 
     \b
     Example:
-      python -m training.fit session.nwb --out session.safetensors
-      python -m training.fit monday.nwb tuesday.nwb --out week.safetensors
+      refh-fit day1.nwb --out day1.safetensors
+      refh-fit day1.nwb day2.nwb --model gru --out days.safetensors
     """
     for each in data:
         each.check_output("--out", out)
@@ -57,7 +60,7 @@ def fit(
         model.save(out)
     except KeyboardInterrupt:
         note("Interrupted. To go on, run the same command with --resume.")
-        raise typer.Exit(_INTERRUPTED_STATUS) from None
+        raise typer.Exit(INTERRUPTED_STATUS) from None
     except DivergenceError:
         resume_file.unlink(missing_ok=True)  # Going on from it would diverge again.
         raise
@@ -68,7 +71,6 @@ def fit(
 def _print_result(model: Model, data: list[Data], checkpoint: Path, as_json: bool) -> None:
     """Print the held-out scores, and the command that serves the checkpoint."""
     info = model.info
-    serve = f"python -m service {shlex.quote(str(checkpoint))}"
     training_frames = info.training["training_frames_scored"]
     if training_frames:
         note(f"{warning_about(training_frames)} Give recordings that do not overlap.")
@@ -80,7 +82,7 @@ def _print_result(model: Model, data: list[Data], checkpoint: Path, as_json: boo
                 **asdict(info),
                 "includes_training_frames": training_frames > 0,
                 "training_frames_scored": training_frames,
-                "serve": serve,
+                "serve": serve_command(checkpoint),
             }
         )
         return
@@ -93,7 +95,7 @@ def _print_result(model: Model, data: list[Data], checkpoint: Path, as_json: boo
         print(score_table(info.scores, info))
     if not info.output_names:
         print("\nIt decodes nothing. To decode, name the behaviour with --behavior KEY.")
-    print(f"\nWrote {checkpoint}. Serve it with:\n  {serve}")
+    print(serve_hint(checkpoint, checkpoint))
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""`python -m training.reproduce`: the paper's Fig. 4 and Table 1."""
+"""`refh-reproduce`: the paper's Fig. 4 and Table 1."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from refh.command import JsonFlag, note, print_json, run
+from refh.command import INTERRUPTED_STATUS, JsonFlag, note, print_json, run
 from refh.devices import resolve_device
 from refh.errors import OptionError
 from refh.files import check_writable, write_atomically
@@ -17,8 +17,6 @@ from training.cli.fit_flags import DeviceFlag
 from training.learning.progress import Reporter
 from training.paper.presets import plan
 from training.paper.runs import EM_FILTER, FORMAT_VERSION, Result, Run
-
-_INTERRUPTED_STATUS = 130
 
 
 def reproduce(
@@ -46,7 +44,7 @@ def reproduce(
 
     \b
     Example:
-      python -m training.reproduce oscillator --out runs/oscillator
+      refh-reproduce oscillator --out runs/oscillator
     """
     runs = plan(
         experiment, preset, models=models, sizes=sizes, seeds=seeds, recipe=recipe, updates=updates
@@ -65,7 +63,7 @@ def reproduce(
             _carry_out(pending, out, device=device, jobs=jobs, ray_address=ray)
         except KeyboardInterrupt:
             note("Interrupted. Finished runs are kept, and the same command goes on from them.")
-            raise typer.Exit(_INTERRUPTED_STATUS) from None
+            raise typer.Exit(INTERRUPTED_STATUS) from None
 
     summary, text = _write_report(experiment, _load_results(runs, out), out)
     if as_json:

@@ -25,6 +25,9 @@ from refh_client.control import Click, Cursor
 from refh_client.errors import ClientError, ServiceError, UnreachableError
 from refh_client.results import Forecast, Samples, Step
 
+__version__ = "0.2.0"
+"""It is that of refh, which the client cannot import. A test keeps the two equal."""
+
 __all__ = [
     "AsyncClient",
     "Binner",

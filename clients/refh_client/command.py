@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from urllib.parse import urlencode
 
+import refh_client
 from refh_client.client import Client
 from refh_client.errors import ClientError
 from refh_client.results import Json
@@ -18,26 +19,36 @@ _MISTAKE_STATUS = 2
 _INTERRUPTED_STATUS = 130
 
 
-def make_parser(name: str, *, description: str, example: str) -> argparse.ArgumentParser:
-    """Return a parser that has the options of every client command."""
+def make_parser(
+    name: str, argument: str, *, description: str, example: str
+) -> argparse.ArgumentParser:
+    """Return a parser with the options of every client command. `argument` is for its usage."""
     parser = argparse.ArgumentParser(
-        name, description=description, epilog=f"Example: {name} {example}", allow_abbrev=False
+        name,
+        usage=f"{name} [OPTIONS] {argument}",
+        description=f"{description}\n\nExample:\n  {name} {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
-    parser.add_argument("--url", default=DEFAULT_URL, help="the service (default: %(default)s)")
+    parser.add_argument("--version", action="version", version=f"refh {refh_client.__version__}")
     parser.add_argument(
-        "--ca-file", help="a PEM file of authorities to trust; the key is REFH_API_KEY"
+        "--json", action="store_true", help="print one JSON object and nothing else"
     )
-    parser.add_argument("--model", help="needed if several are served")
-    parser.add_argument(
+    service = parser.add_argument_group("reaching the service")
+    service.add_argument("--url", default=DEFAULT_URL, help="its address (default: %(default)s)")
+    service.add_argument("--model", metavar="NAME", help="needed if several are served")
+    service.add_argument(
+        "--ca-file",
+        metavar="FILE",
+        help="a PEM file of authorities to trust; the key is REFH_API_KEY",
+    )
+    service.add_argument(
         "--binary", action=argparse.BooleanOptionalAction, help="use the binary form, and not JSON"
     )
-    parser.add_argument(
+    service.add_argument(
         "--websocket",
         action=argparse.BooleanOptionalAction,
         help="send single frames on a WebSocket",
-    )
-    parser.add_argument(
-        "--json", action="store_true", help="print one JSON object and nothing else"
     )
     return parser
 

@@ -278,35 +278,41 @@ def _parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     """Return this command's own options, and the other words, which are reading options."""
     parser = command.make_parser(
         "refh-replay",
+        "DATA",
         description="Stream a recording to a service, and report the scores and the latency.",
-        example="session.npz --realtime --seconds 30",
+        example="day1.nwb --realtime --seconds 30",
     )
     parser.add_argument(
         "data", metavar="DATA", help="a recording, followed by refh-describe's reading options"
-    )
-    parser.add_argument(
-        "--stream", help="keep the stream, under this id (default: a new one, deleted afterwards)"
     )
     parser.add_argument(
         "--realtime", action="store_true", help="send each frame when it is due, not flat out"
     )
     parser.add_argument("--loop", action="store_true", help="start again at the end, until Ctrl-C")
     parser.add_argument(
-        "--holdout", type=float, default=0.2, help="the last fraction to score (default: 0.2)"
-    )
-    parser.add_argument(
         "--seconds", type=float, help="send only this much, from the start of the scored part"
     )
-    parser.add_argument("--chunk", type=int, default=1, help="frames in each request (default: 1)")
-    parser.add_argument("--bin-ms", type=float, help="the bin width (default: the model's)")
     parser.add_argument(
+        "--holdout", type=float, default=0.2, help="the last fraction to score (default: 0.2)"
+    )
+    sending = parser.add_argument_group("what is sent and kept")
+    sending.add_argument(
         "--labels", action="store_true", help="send the recording's behaviour with its frames"
     )
-    parser.add_argument(
+    sending.add_argument(
         "--learn", action="store_true", help="send the labels, and let the stream learn from them"
     )
-    parser.add_argument(
+    sending.add_argument(
         "--record", action="store_true", help="have the service record it, with timestamps"
+    )
+    sending.add_argument(
+        "--stream",
+        metavar="ID",
+        help="keep the stream, under this id (default: a new one, deleted afterwards)",
+    )
+    sending.add_argument("--chunk", type=int, default=1, help="frames in each request (default: 1)")
+    sending.add_argument(
+        "--bin-ms", type=float, metavar="MS", help="the bin width (default: the model's)"
     )
     options, reading_options = parser.parse_known_args()
     options.labels = options.labels or options.learn

@@ -1,4 +1,4 @@
-"""Score a replay as `training.evaluate` would. A client that installs alone cannot import that."""
+"""Score a replay as `refh-evaluate` would. A client that installs alone cannot import that."""
 
 import math
 from typing import TypeAlias

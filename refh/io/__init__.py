@@ -21,6 +21,7 @@ from refh.command import printable
 from refh.declarations import About, takes_fields_of
 from refh.io.options import ReadOptions
 from refh.io.reader import Reader
+from refh.keywords import errors_for_caller
 from refh.recording import Recording
 
 
@@ -31,12 +32,14 @@ class ReadArguments(ReadOptions):
     source: Annotated[
         Any,
         About(
-            doc="A file, a sorter's folder, `sim:oscillator` or `sim:balls`; or a (T, N) array, a "
-            "list of spike trains, a dict of either, or an object of pandas, pynapple or neo."
+            doc="A file, a sorter's folder, or a simulation such as `sim:day1`; or a (T, N) "
+            "array, a list of spike trains, a dict of either, or an object of pandas, pynapple or "
+            "neo."
         ),
     ]
 
 
+@errors_for_caller()
 @takes_fields_of(ReadArguments)
 def read(arguments: ReadArguments) -> Recording:
     """Read a recording. Each choice made for you is in its `notes`, and goes to the `refh` logger.

@@ -32,22 +32,27 @@ MAX_RATE_HZ = 1e12
 DEFAULT_SPIKE_BIN_S = 0.02
 """The width at which spike times are binned when neither the user nor a model gives one."""
 
+# The headings in `--help`.
+_CHOOSING = "Choosing what to read"
+_LAYOUT = "Clocks and layout, if a message asks for one"
+
 _RATE = Number("a positive rate in Hz", accepts=lambda hz: MIN_RATE_HZ <= hz <= MAX_RATE_HZ)
 _TIME = Number("a time in seconds", accepts=math.isfinite)
 
 
-def _about_keys(doc: str) -> About:
+def _about_keys(doc: str, section: str | None = None) -> About:
     """Describe an option that names one or more variables."""
-    return About(doc=doc, metavar="KEY[,KEY]", flag_type=str)
+    return About(doc=doc, metavar="KEY[,KEY]", flag_type=str, section=section)
 
 
-def _about_choice(doc: str, choices: Collection[str]) -> About:
+def _about_choice(doc: str, choices: Collection[str], section: str) -> About:
     """Describe an option that takes one of a few words."""
     return About(
         doc=f"{doc} One of {', '.join(choices)}.",
         help=doc,
         metavar="|".join(choices),
         valid=OneOf(choices, optional=True),
+        section=section,
     )
 
 
@@ -67,7 +72,10 @@ class ReadOptions:
     ] = None
     features: Annotated[
         Keys,
-        _about_keys("Real-valued channels, such as spike-band power, beside the counts or alone."),
+        _about_keys(
+            "Real-valued channels, such as spike-band power, beside the counts or alone.",
+            section=_CHOOSING,
+        ),
     ] = None
     behavior: Annotated[
         Any,
@@ -83,15 +91,30 @@ class ReadOptions:
     ] = None
     behavior_file: Annotated[
         Any,
-        About(doc="Take the behaviour from this file.", metavar="FILE", flag_type=str),
+        About(
+            doc="Take the behaviour from this file.",
+            metavar="FILE",
+            flag_type=str,
+            section=_CHOOSING,
+        ),
     ] = None
     units: Annotated[
         Keys,
-        About(doc="Keep only these units, such as good.", metavar="LABEL|ID[,...]", flag_type=str),
+        About(
+            doc="Keep only these units, such as good.",
+            metavar="LABEL|ID[,...]",
+            flag_type=str,
+            section=_CHOOSING,
+        ),
     ] = None
     exclude: Annotated[
         Keys,
-        About(doc="Leave these channels or features out.", metavar="ID[,ID]", flag_type=str),
+        About(
+            doc="Leave these channels or features out.",
+            metavar="ID[,ID]",
+            flag_type=str,
+            section=_CHOOSING,
+        ),
     ] = None
     unit_ids: Annotated[
         str | None,
@@ -99,15 +122,18 @@ class ReadOptions:
             doc="The unit of each spike time in `counts`.",
             help="The unit of each spike time in --counts.",
             metavar="KEY",
+            section=_LAYOUT,
         ),
     ] = None
     time: Annotated[
         str | None,
-        About(doc="The clock of binned counts, or none.", metavar="KEY"),
+        About(doc="The clock of binned counts, or none.", metavar="KEY", section=_LAYOUT),
     ] = None
     time_unit: Annotated[
         str | None,
-        _about_choice("The unit of the spike times, or of that clock.", SECONDS_PER_UNIT),
+        _about_choice(
+            "The unit of the spike times, or of that clock.", SECONDS_PER_UNIT, section=_LAYOUT
+        ),
     ] = None
     sample_rate: Annotated[
         float | None,
@@ -115,35 +141,43 @@ class ReadOptions:
             doc="For times that are sample numbers, or rows without a clock.",
             metavar="HZ",
             valid=_RATE,
+            section=_LAYOUT,
         ),
     ] = None
     time_axis: Annotated[
         str | None,
-        _about_choice("The axis of the counts that is time.", TIME_AXES),
+        _about_choice("The axis of the counts that is time.", TIME_AXES, section=_LAYOUT),
     ] = None
     values: Annotated[
         str | None,
-        _about_choice("What a binned matrix holds.", ("counts", "hz", "fractions")),
+        _about_choice(
+            "What a binned matrix holds.", ("counts", "hz", "fractions"), section=_LAYOUT
+        ),
     ] = None
     behavior_time: Annotated[
         str | None,
-        About(doc="The behaviour's clock, or none.", metavar="KEY"),
+        About(doc="The behaviour's clock, or none.", metavar="KEY", section=_LAYOUT),
     ] = None
     behavior_time_unit: Annotated[
         str | None,
-        _about_choice("The unit of that clock.", SECONDS_PER_UNIT),
+        _about_choice("The unit of that clock.", SECONDS_PER_UNIT, section=_LAYOUT),
     ] = None
     behavior_rate: Annotated[
         float | None,
-        About(doc="For behaviour without a clock that starts at zero.", metavar="HZ", valid=_RATE),
+        About(
+            doc="For behaviour without a clock that starts at zero.",
+            metavar="HZ",
+            valid=_RATE,
+            section=_LAYOUT,
+        ),
     ] = None
     angles: Annotated[
         Keys,
-        _about_keys("Behaviour that is an angle, in radians or degrees."),
+        _about_keys("Behaviour that is an angle, in radians or degrees.", section=_CHOOSING),
     ] = None
     categories: Annotated[
         Keys,
-        _about_keys("Behaviour that is a category, such as a target."),
+        _about_keys("Behaviour that is a category, such as a target.", section=_CHOOSING),
     ] = None
     trials: Annotated[
         str | None,
@@ -152,19 +186,20 @@ class ReadOptions:
             "of a cell or a raster is the trial, and restarts if only the order of the times "
             "shows them.",
             metavar="KEY",
+            section=_LAYOUT,
         ),
     ] = None
     start_s: Annotated[
         float | None,
-        About(doc="Read from this time.", metavar="S", valid=_TIME),
+        About(doc="Read from this time.", metavar="S", valid=_TIME, section=_CHOOSING),
     ] = None
     stop_s: Annotated[
         float | None,
-        About(doc="Read until this time.", metavar="S", valid=_TIME),
+        About(doc="Read until this time.", metavar="S", valid=_TIME, section=_CHOOSING),
     ] = None
     header: Annotated[
         bool | None,
-        About(doc="Whether a table's first row of numbers names its columns."),
+        About(doc="Whether a table's first row of numbers names its columns.", section=_LAYOUT),
     ] = None
 
     def __post_init__(self) -> None:
@@ -172,7 +207,8 @@ class ReadOptions:
             declared.check(self)
         if self.bin_s is not None and not MIN_BIN_S <= self.bin_s <= MAX_BIN_S:
             raise OptionError(
-                f"--bin-ms is {self.bin_s * 1000:g}; expected a positive width, such as 20"
+                f"--bin-ms gives bins of {self.bin_s * 1000:g} ms; expected a positive width, such "
+                "as 20 ms"
             )
         if self.start_s is not None and self.stop_s is not None and self.stop_s <= self.start_s:
             raise OptionError("--stop-s is not after --start-s; swap them")

@@ -28,6 +28,7 @@ from refh.io.trial_groups import join_trial_groups
 from refh.io.trials import apply_trial_table
 from refh.io.units import Exclusion
 from refh.io.variables import Matrix, SpikeTrains
+from refh.keywords import for_caller
 from refh.recording import Recording
 
 
@@ -215,7 +216,7 @@ class Reader:
             start_s=frames.starts[0],
             trial=frames.trial,
             image_shape=contents.image_shape if has_every_pixel else None,
-            notes=list(dict.fromkeys(self.notes)),
+            notes=[for_caller(note) for note in dict.fromkeys(self.notes)],
             features=features,
             feature_ids=[column.name for column in inputs],
         )

@@ -35,7 +35,7 @@ def test_fit_ends_with_scores_and_the_command_that_serves(files, tmp_path):
     out = tmp_path / "new folder" / "m.safetensors"
     result = run("training.fit", files / "data.npz", "--out", out, *SMALL)
     assert "600/600, 0:00:00 left" in result.stderr
-    for words in ("R² vel_x", "bits/spike", "training mean", f"python -m service '{out}'"):
+    for words in ("R² vel_x", "bits/spike", "training mean", f"refh-serve '{out}'"):
         assert words in result.stdout
     assert list(out.parent.iterdir()) == [out]
 
@@ -109,7 +109,7 @@ def test_a_bad_file_is_one_line_and_exit_2(files, tmp_path, fault):
         bad_data.write_bytes(checkpoint.read_bytes())
         bad_checkpoint.write_bytes(data.read_bytes())
     cause = "no such" if fault == "missing" else "truncated, or another format"
-    data_cause = "neither text nor a binary format that is read" if fault == "wrong" else cause
+    data_cause = "it is a model's checkpoint" if fault == "wrong" else cause
     for line in (
         ("training.fit", bad_data, "--out", tmp_path / "m.safetensors"),
         ("training.evaluate", checkpoint, bad_data),

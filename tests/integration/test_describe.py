@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 import refh
+from benchmarks.processes import ROOT
 from tests.processes import assert_mistake, run, run_json, serving
 from tests.samples import as_events, cell, spike_trains, write_mat
 
@@ -51,3 +52,25 @@ def test_the_facts_as_json(tmp_path):
     assert (facts["frames"], facts["silent"], facts["gaps_s"]) == (400, ["2"], [])
     np.testing.assert_allclose(facts["rates_hz"], [len(train) / 20 for train in trains])
     assert_mistake(run("training.describe", path, "--save", path), "overwrite")
+
+
+def test_a_checkpoint_is_described_whatever_its_name(model, tmp_path):
+    path = tmp_path / "no ending"
+    model.save(path)
+    facts = run_json("training.describe", path)
+    assert (facts["model_hash"], facts["format_version"], facts["tracks"]) == (model.hash, 2, True)
+    assert facts["channel_ids"] == list(model.info.channel_ids)
+    shown = run("training.describe", path).stdout
+    for words in ("12 channels in 50 ms", "vel_x, vel_y", f"{model.info.scores['mean_r2']:.4f}"):
+        assert words in shown
+
+    assert_mistake(run("training.describe", path, "--bin-ms", 20), "is a checkpoint")
+    assert_mistake(run("training.fit", path, "--out", tmp_path / "m"), "give a recording")
+    path.write_bytes(bytes(model)[:-100])
+    assert_mistake(run("training.describe", path), "truncated")
+
+
+def test_a_checkpoint_of_the_first_release_is_described():
+    shown = run("training.describe", ROOT / "tests/released/v1/categories.safetensors").stdout
+    for words in ("format version 1", "side (=1+1, <script>, right)", "(degrees)", "accuracy side"):
+        assert words in shown

@@ -33,7 +33,7 @@ def test_channels_by_time_is_resolved_and_said(tmp_path, key, beside, caplog):
 
 
 def test_channels_by_time_alone_is_a_question():
-    with pytest.raises(RecordingError, match=r"\(6, 300\).*--time-axis columns"):
+    with pytest.raises(RecordingError, match=r'\(6, 300\).*`time_axis="columns"`'):
         refh.read(COUNTS.T, bin_s=0.05)
     recording = refh.read(COUNTS.T, bin_s=0.05, time_axis="columns")
     np.testing.assert_array_equal(recording.counts, COUNTS)
@@ -72,12 +72,12 @@ def test_values_can_be_declared():
 
 def test_several_candidates():
     source = {"m1": COUNTS, "pmd": COUNTS[:, :4], "pos": HAND, "vel": HAND * 2, "t": TIME}
-    with pytest.raises(RecordingError, match=r"'m1' \(300 by 6\), 'pmd'.*--counts"):
+    with pytest.raises(RecordingError, match=r"""'m1' \(300 by 6\), 'pmd'.*`counts=KEY`"""):
         refh.read(source)
     recording = refh.read(source, counts="m1")
     assert recording.behavior_names == ()
     assert "pos, vel" in all_notes(recording)
-    assert "--behavior" in all_notes(recording)
+    assert "`behavior`" in all_notes(recording)
     both = refh.read(source, counts="m1,pmd", behavior="vel,pos_1")
     assert both.channel_ids[-1] == "pmd_3"
     assert both.behavior_names == ("vel_0", "vel_1", "pos_1")
@@ -98,7 +98,7 @@ def test_a_clock_with_jitter_and_a_gap():
 
 
 def test_a_clock_in_milliseconds():
-    with pytest.raises(RecordingError, match="--time-unit"):
+    with pytest.raises(RecordingError, match="`time_unit`"):
         refh.read({"spikes": COUNTS, "t": TIME * 1000})
     for clock, options in (("t", {"time_unit": "ms"}), ("t", {"bin_s": 0.05}), ("time_ms", {})):
         recording = refh.read({"spikes": COUNTS, clock: TIME * 1000}, **options)
@@ -108,7 +108,7 @@ def test_a_clock_in_milliseconds():
 
 def test_a_clock_that_steps_backwards_is_refused():
     times = np.concatenate([TIME[:100], TIME[97:297]])
-    with pytest.raises(RecordingError, match=r"backwards at frame 100.*--time none"):
+    with pytest.raises(RecordingError, match=r'backwards at frame 100.*`time="none"`'):
         refh.read({"spikes": COUNTS, "t": times})
 
 

@@ -111,7 +111,10 @@ def test_a_late_start_is_not_silence():
 
 @pytest.mark.parametrize(
     ("scale", "advice", "options"),
-    [(1e3, "--time-unit ms", {"time_unit": "ms"}), (1e5, "--sample-rate", {"sample_rate": 1e5})],
+    [
+        (1e3, '`time_unit="ms"`', {"time_unit": "ms"}),
+        (1e5, "`sample_rate=HZ`", {"sample_rate": 1e5}),
+    ],
 )
 @pytest.mark.parametrize("with_behavior", [True, False])
 def test_times_that_are_not_seconds(scale, advice, options, with_behavior):
@@ -126,7 +129,7 @@ def test_times_that_are_not_seconds(scale, advice, options, with_behavior):
 
 def test_behaviour_in_milliseconds():
     times = np.arange(2000) * 10.0
-    with pytest.raises(RecordingError, match="--behavior-time-unit ms"):
+    with pytest.raises(RecordingError, match='`behavior_time_unit="ms"`'):
         read_with_behavior(times, times)
     recording = read_with_behavior(times, times, behavior_time_unit="ms")
     np.testing.assert_array_equal(recording.behavior[:3, 0], [5, 25, 45])
@@ -169,7 +172,7 @@ def test_angles_and_categories_are_not_averaged_as_numbers():
 
 
 def test_behaviour_without_a_clock_needs_a_rate():
-    with pytest.raises(RecordingError, match="--behavior-rate"):
+    with pytest.raises(RecordingError, match="`behavior_rate"):
         refh.read(TRAINS_20_S, behavior=np.ones(2000))
     recording = refh.read(TRAINS_20_S, behavior=np.sin(np.arange(1000)), behavior_rate=50)
     np.testing.assert_allclose(recording.behavior[:, 0], np.sin(np.arange(1000)), atol=1e-6)

@@ -152,7 +152,7 @@ def test_excluding_channels_units_and_features():
 
 @pytest.mark.parametrize("source", [TRAINS, COUNTS[:, :3]], ids=["times", "counts"])
 def test_a_mistaken_exclusion(source):
-    with pytest.raises(RecordingError, match="--exclude names '7', and its ids are"):
+    with pytest.raises(RecordingError, match="""`exclude` names '7', and its ids are"""):
         refh.read(source, exclude="7", bin_s=0.02)
     with pytest.raises(RecordingError, match="every channel"):
         refh.read(source, exclude="0,1,2", bin_s=0.02)

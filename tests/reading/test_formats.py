@@ -111,7 +111,7 @@ def test_a_ragged_hdf5_data_set(tmp_path):
 
 def test_keys_for_what_is_not_evident(tmp_path):
     path = write_hdf5(tmp_path / "a.h5", {"g/a": TIMES, "g/b": UNITS, "c": np.ones(3)})
-    with pytest.raises(RecordingError, match="--counts"):
+    with pytest.raises(RecordingError, match="`counts"):
         refh.read(path)
     for key in ("g.a", "/g/a", "a"):
         assert_trains(refh.read(path, counts=key, unit_ids="g.b"), TRAINS)
@@ -129,7 +129,7 @@ def test_npy(tmp_path):
     np.save(tmp_path / "hand.npy", np.column_stack([np.arange(300) * 0.02, HAND]).repeat(2, 0))
     np.save(tmp_path / "events.npy", np.column_stack([UNITS, TIMES]))
     assert_trains(refh.read(tmp_path / "events.npy"), TRAINS)
-    with pytest.raises(RecordingError, match="--bin-ms"):
+    with pytest.raises(RecordingError, match="`bin_s`"):
         refh.read(tmp_path / "counts.npy")
     both = refh.read(tmp_path / "counts.npy", behavior_file=tmp_path / "hand.npy", bin_s=0.02)
     np.testing.assert_array_equal(both.counts, COUNTS)
@@ -160,7 +160,7 @@ def test_kilosort(tmp_path):
 def test_a_sample_rate_is_never_assumed(tmp_path, params):
     folder = write_kilosort(tmp_path, TRAINS, params)
     (folder / "spike_clusters.npy").rename(folder / "spike_templates.npy")
-    with pytest.raises(RecordingError, match="--sample-rate"):
+    with pytest.raises(RecordingError, match="`sample_rate"):
         refh.read(folder)
     assert_trains(refh.read(folder, sample_rate=1e5), TRAINS)
 

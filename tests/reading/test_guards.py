@@ -44,7 +44,7 @@ def assert_refused_at_once(source, message, **options):
 @pytest.mark.parametrize("time", [1e7, 1e12, 1e300, np.inf])
 def test_one_distant_spike(time):
     trains = [np.append(TRAINS[0], time), *TRAINS[1:]]
-    assert_refused_at_once(trains, "--stop-s")
+    assert_refused_at_once(trains, "`stop_s`")
     assert refh.read(trains, stop_s=2).counts.shape == (100, 3)
 
 

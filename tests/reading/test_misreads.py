@@ -46,7 +46,7 @@ def test_a_period_in_place_of_a_rate(tmp_path):
     path = nwb_with(tmp_path, velocity=(HAND, {"rate": 0.02}))
     recording = read_as_advised(path, "49,950 s, and the spikes from 0 s to 20 s")
     np.testing.assert_allclose(recording.behavior, HAND, atol=1e-6)
-    assert has_note(recording, "fit with --lead-ms 20")
+    assert has_note(recording, "fit with `lead_ms=20`")
 
 
 def test_behaviour_far_shorter_than_the_spikes(tmp_path):
@@ -218,7 +218,7 @@ def test_a_stated_sample_rate():
 
 def test_the_rate_of_another_signal_is_not_that_of_the_spikes():
     lfp = {"fs": 10_000.0, "dt": 1e-4, "data": np.zeros(500)}
-    with pytest.raises(RecordingError, match="give --sample-rate"):
+    with pytest.raises(RecordingError, match="give `sample_rate"):
         refh.read({"spike_samples": np.rint(TIMES * 1e5), "unit": UNITS, "lfp": lfp})
     assert len(refh.read({"spikes": COUNTS, "lfp": lfp}, bin_s=0.02)) == len(COUNTS)
 
@@ -317,10 +317,10 @@ def test_a_data_frame_is_read_as_its_table_would_be():
 def test_suggested_behaviour_keeps_its_axes_together():
     columns = {"force": HAND[:400, 0], "hand_x": HAND[:400, 0], "hand_y": HAND[:400, 1]}
     recording = refh.read({"spikes": COUNTS, **columns}, bin_s=0.02)
-    assert has_note(recording, "--behavior hand_x,hand_y")
+    assert has_note(recording, "`behavior` hand_x,hand_y")
 
 
 @pytest.mark.parametrize("given", [["--time-unit", "s"], ["--time-unit=s"]])
-def test_a_suggested_command_has_each_option_once(monkeypatch, given):
+def test_a_suggested_command_has_each_option_once(given, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["refh-describe", "a.mat", *given, "--all"])
     assert this_command(["--time-unit", "ms"]).endswith(" a.mat --all --time-unit ms")

@@ -58,9 +58,9 @@ def test_reading_options(tmp_path):
         hand=COUNTS[:, :2],
         other=COUNTS,
     )
-    with pytest.raises(RecordingError, match=r"'spikes'.*--counts"):
+    with pytest.raises(RecordingError, match=r"""'spikes'.*`counts=KEY`"""):
         refh.read(path)
-    with pytest.raises(RecordingError, match="--bin-ms"):
+    with pytest.raises(RecordingError, match="`bin_s`"):
         refh.read(path, counts="spikes")
     recording = refh.read(path, counts="spikes", behavior="z,hand", bin_s=0.02)
     assert recording.behavior_names == ("z", "hand_0", "hand_1")

@@ -71,7 +71,7 @@ def test_a_spikeinterface_npz_needs_no_options(tmp_path, ids):
 def test_spikeinterfaces_segments_are_trials(tmp_path):
     ids = list(range(5))
     np.save(tmp_path / "vector.npy", spike_vector(TRAINS, LATER))
-    with pytest.raises(RecordingError, match="--sample-rate"):
+    with pytest.raises(RecordingError, match="`sample_rate"):
         refh.read(tmp_path / "vector.npy")
     for recording in (
         refh.read(tmp_path / "vector.npy", sample_rate=RATE_HZ),
@@ -143,7 +143,7 @@ def test_a_neuroscope_session(tmp_path, pattern):
         np.savetxt(tmp_path / pattern.format(kind="res", group=group), samples(times), "%d")
         numbers = [len(trains), *clusters * 2]
         np.savetxt(tmp_path / pattern.format(kind="clu", group=group), numbers, "%d")
-    with pytest.raises(RecordingError, match="--sample-rate"):
+    with pytest.raises(RecordingError, match="`sample_rate"):
         refh.read(tmp_path)
     assert_trains(refh.read(tmp_path, sample_rate=RATE_HZ), TRAINS)
 

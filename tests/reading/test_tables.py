@@ -193,7 +193,7 @@ def with_line(text, number, line):
         (with_line(csv(MATRIX), 9, "0.35,1,x,0,0,0,0,0.1,0.1"), "line 9 has 'x'"),
         (csv(MATRIX) + "Total,1,2,3,4,5,6,,", "line 302 has 'Total'"),
         (csv(MATRIX).replace("007", "ch_1"), "two columns are named 'ch_1'"),
-        (csv(pd.DataFrame(COUNTS)), "--header or --no-header"),
+        (csv(pd.DataFrame(COUNTS)), "`header=True` or `header=False`"),
         ("unit\ttime\n1\t1,234\n2\t12,500\n", "decimals or thousands"),
         ("unit,time\n", "no table of numbers"),
         ("Dear all,\nthe data follow.\n", "no table of numbers"),

@@ -117,7 +117,7 @@ def test_a_cell_of_trials_in_each_unit(tmp_path):
 
 
 def test_nested_lists_of_trials():
-    assert_trials(read_as_advised(TRIALS, "--trials rows"))
+    assert_trials(read_as_advised(TRIALS, '`trials="rows"`'))
 
 
 @pytest.mark.parametrize("name", ["trial", "block", "Session", "segment_index", "run"])
@@ -325,7 +325,7 @@ def rasters(tmp_path):
 
 
 def test_rasters_at_a_millisecond(rasters):
-    for recording in (read_as_advised(rasters, "--sample-rate"), refh.read(rasters, bin_s=0.02)):
+    for recording in (read_as_advised(rasters, "`sample_rate"), refh.read(rasters, bin_s=0.02)):
         np.testing.assert_array_equal(recording.counts, SUMMED)
         assert recording.behavior_names == ("handPos_0", "handPos_1", "handPos_2")
     dropped = int(sum(raster.sum() for raster in RASTERS) - SUMMED.sum())
@@ -342,7 +342,7 @@ def test_a_label_for_each_trial_is_held(rasters):
 def test_one_long_raster_keeps_its_declared_width_with_a_doubt():
     recording = refh.read(RASTERS[0].T, bin_s=0.02)
     assert len(recording) == 605
-    assert has_note(recording, "add --sample-rate 1000")
+    assert has_note(recording, "add `sample_rate=1000`")
     assert len(refh.read({"raster": RASTERS[0].T, "fs": 1000}, bin_s=0.02)) == 30
 
 

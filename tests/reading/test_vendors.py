@@ -53,7 +53,7 @@ def test_each_version_of_blackrock(tmp_path, version, headers):
 
 def test_the_advice_leaves_noise_out(tmp_path):
     path = vendor_files.write_nev(tmp_path / "a.nev", spike_rows(units=[*UNITS[:4], (3, 255)]))
-    assert "--units sorted,unsorted leaves" in " ".join(refh.read(path).notes)
+    assert "`units` sorted,unsorted leaves" in " ".join(refh.read(path).notes)
     assert refh.read(path, units="sorted,unsorted").channel_ids == IDS[:4]
 
 

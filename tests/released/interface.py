@@ -14,7 +14,7 @@ from tests.processes import run
 COMMANDS = [
     *(
         f"training.{n}"
-        for n in ("describe", "fit", "evaluate", "compare", "calibrate", "reproduce")
+        for n in ("describe", "fit", "evaluate", "compare", "calibrate", "reproduce", "export")
     ),
     *("service", "refh_client.replay", "refh_client.lsl"),
 ]

@@ -24,17 +24,17 @@ def test_serving_and_training_know_the_same_kinds():
     ("options", "message"),
     [
         ({"model": "transformer"}, "choose one of refh"),
-        ({"hidden": 0}, "--hidden is 0"),
+        ({"hidden": 0}, "`hidden` is 0"),
         ({"hidden": 10**7}, "1 to 8192"),
-        ({"holdout": 1}, "--holdout is 1"),
-        ({"holdout": float("nan")}, "--holdout is nan"),
-        ({"seed": -1}, "--seed"),
-        ({"rate_scale": 0}, "--rate-scale"),
+        ({"holdout": 1}, "`holdout` is 1"),
+        ({"holdout": float("nan")}, "`holdout` is nan"),
+        ({"seed": -1}, "`seed`"),
+        ({"rate_scale": 0}, "`rate_scale`"),
         ({"layers": 2}, "does not apply to refh"),
-        ({"model": "gru", "recipe": "paper"}, "--recipe paper is for"),
+        ({"model": "gru", "recipe": "paper"}, '`recipe="paper"` is for'),
         ({"device": "tpu"}, "auto, cpu or cuda"),
         ({"resume": True}, "resume_file"),
-        ({"family": "bernoulli"}, "--family poisson"),
+        ({"family": "bernoulli"}, '`family="poisson"`'),
         ({"holdout": 0.99}, "15 frames to train on"),
     ],
 )
@@ -44,7 +44,7 @@ def test_a_bad_option_is_named(recording, options, message):
 
 
 def test_fractions_are_never_taken_as_counts(recording):
-    with pytest.raises(refh.RecordingError, match="--family bernoulli"):
+    with pytest.raises(refh.RecordingError, match='`family="bernoulli"`'):
         training.fit_model(replace(recording, counts=recording.counts / 100))
 
 
@@ -64,7 +64,7 @@ def test_labels_do_not_reach_the_harmonium(recording, model):
 
 @pytest.mark.parametrize(("recipe", "scale"), [("paper", 1e4), ("paper", 1e30), ("tuned", 3e3)])
 def test_divergence_is_an_error(recording, recipe, scale):
-    with pytest.raises(refh.DivergenceError, match="--rate-scale"):
+    with pytest.raises(refh.DivergenceError, match=r"`rate_scale=0\.3`"):
         quick_fit(recording, recipe=recipe, rate_scale=scale)
 
 
@@ -119,7 +119,7 @@ def test_a_fit_without_resume_warns_and_keeps_the_progress(recording, model, tmp
     saved = path.read_bytes()
 
     interrupt_a_fit(recording, 120, resume_file=path, progress=True)
-    assert "run the same command with --resume" in capsys.readouterr().err
+    assert "run the same command with `resume`" in capsys.readouterr().err
     assert path.read_bytes() == saved
 
     with pytest.warns(UserWarning, match="holds this fit after update"):

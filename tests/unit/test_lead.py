@@ -108,12 +108,12 @@ def test_the_curve_of_fewer_labels_keeps_the_lead(ahead, recording):
 
 @pytest.mark.parametrize("lead_ms", [-1, 1001, np.nan, np.inf, None, "100"])
 def test_a_bad_lead_is_refused(recording, lead_ms):
-    with pytest.raises(refh.OptionError, match=r"lead.ms is"):
+    with pytest.raises(refh.OptionError, match=r"lead_ms`? is"):
         quick_fit(recording, "kalman", lead_ms=lead_ms)
 
 
 def test_a_lead_that_leaves_no_labels_is_refused():
-    with pytest.raises(refh.RecordingError, match="shorten or leave out --lead-ms"):
+    with pytest.raises(refh.RecordingError, match="shorten or leave out `lead_ms`"):
         quick_fit(reaching(trial=np.arange(1500) // 4), lead_ms=200)
 
 

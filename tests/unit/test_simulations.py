@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import PoissonRegressor
 
 import refh
-from refh.simulate import balls, oscillator
+from refh.simulate import balls, oscillator, reaching
 from training.paper import filters
 
 
@@ -66,5 +67,27 @@ def test_the_images():
 
 
 def test_an_unknown_simulation_lists_the_known_ones():
-    with pytest.raises(refh.RecordingError, match="sim:oscillator or sim:balls"):
+    with pytest.raises(refh.RecordingError, match="sim:day2, sim:oscillator, sim:balls"):
         refh.read("sim:pendulum")
+
+
+def test_the_simulated_array_has_the_tuning_that_it_was_given():
+    rng = np.random.default_rng(3)
+    neurons = reaching.first_day_neurons(rng)
+    day = reaching.simulate(neurons, 20_000, rng)
+    later_velocity = day.behavior[2:].astype(float)
+    for channel in range(3):
+        fit = PoissonRegressor(alpha=0).fit(later_velocity / 15, day.counts[:-2, channel])
+        direction = [np.cos(neurons.preferred[channel]), np.sin(neurons.preferred[channel])]
+        np.testing.assert_allclose(fit.coef_ / neurons.depth[channel], direction, atol=0.05)
+        assert np.exp(fit.intercept_) / day.bin_s == pytest.approx(
+            neurons.rate_hz[channel], rel=0.03
+        )
+
+
+def test_the_two_days_are_of_one_array_and_always_the_same():
+    first = refh.read("sim:day1")
+    second = refh.read("sim:day2")
+    assert first.channel_ids == second.channel_ids
+    assert second.fingerprint() == refh.read("sim:day2").fingerprint()
+    assert np.log(second.counts.mean(0) / first.counts.mean(0)).std() > 0.5

@@ -13,6 +13,7 @@ on the entire session for the new model, and without the session's end for the `
 """
 
 from refh.devices import resolve_device
+from refh.keywords import errors_for_caller
 from refh.model import Model
 from refh.offline import check_suits
 from refh.recording import Recording
@@ -23,6 +24,7 @@ from training.learning.progress import Reporter
 from training.learning.threads import training_threads
 
 
+@errors_for_caller()
 def calibrate_model(
     model: Model,
     recording: Recording,

@@ -22,15 +22,16 @@ from refh.io.errors import AmbiguityError
 from refh.io.options import ReadOptions
 from refh.io.reader import Reader
 from refh.recording import Recording
+from refh.simulate import SIMULATIONS
 from training.cli.flags import Command, as_flag
 
 _SOURCES = (
     "An NWB, MATLAB, HDF5 or NumPy file, a table, an acquisition system's file, a sorter's folder, "
-    "sim:oscillator or sim:balls."
+    f"or one of {', '.join(SIMULATIONS)}."
 )
 _DATA_ARGUMENT = typer.Argument(metavar="DATA", help=_SOURCES)
 _SEVERAL_DATA_ARGUMENT = typer.Argument(
-    metavar="DATA...",
+    metavar="DATA",
     help=f"{_SOURCES} Give several with the oldest first. The reading options apply to all.",
 )
 
@@ -153,7 +154,8 @@ def _with_reading_flags(
         flag_values = {flag.name: arguments.pop(flag.name) for flag in flags}
         command(data=combine(data, _read_options(**flag_values)), **arguments)
 
-    set_signature(wrapper, inspect.Signature([*parameters.values(), *flags]))
+    json_last = sorted([*parameters.values(), *flags], key=lambda each: each.name == "as_json")
+    set_signature(wrapper, inspect.Signature(json_last))
     return wrapper
 
 

@@ -23,6 +23,7 @@ from refh.checkpoint import ModelInfo
 from refh.command import make_app, print_json, printable
 from refh.errors import RefhError
 from refh.io.errors import AmbiguityError
+from refh.keywords import in_a_command
 from training.cli.arguments import Data, takes_data
 from training.cli.training_frames import spans_of, training_frames_in
 
@@ -56,7 +57,8 @@ def main() -> None:
     """Run the conversion, and print a user's mistake as JSON."""
     app = make_app(convert)
     try:
-        app(standalone_mode=False)
+        with in_a_command():
+            app(standalone_mode=False)
     except RefhError as error:
         lacks_bin_width = isinstance(error, AmbiguityError) and "--bin-ms" in str(error)
         print_json({"error": printable(str(error)), "lacks_bin_width": lacks_bin_width})

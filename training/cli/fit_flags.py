@@ -10,9 +10,11 @@ import typer
 from refh.declarations import declarations_of, set_signature
 from refh.devices import Device
 from training.cli.flags import Command, as_flag
-from training.learning.options import FitOptions
+from training.learning.options import TRAINING, FitOptions
 
-DeviceFlag = Annotated[Device, typer.Option(help="auto takes CUDA if there is a device.")]
+DeviceFlag = Annotated[
+    Device, typer.Option(help="auto takes CUDA if there is a device.", rich_help_panel=TRAINING)
+]
 
 
 def takes_fit_flags(only: Mapping[str, str] | None = None) -> Callable[[Command], Command]:

@@ -1,4 +1,4 @@
-"""Comparing kinds of model on the same recordings, for `training.compare`.
+"""Comparing kinds of model on the same recordings, for `refh-compare`.
 
 1. `inputs` reads and checks the recordings.
 2. `fitting` fits every kind on the same split.

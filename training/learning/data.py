@@ -204,7 +204,8 @@ class TrainingData:
         if frames < MIN_FRAMES:
             raise RecordingError(
                 f"there are {frames} frames to train on, and at least {MIN_FRAMES} are "
-                "needed; record more, or check that counts is (frames, channels)"
+                "needed; record more, lower any --holdout, or check that counts is (frames, "
+                "channels)"
             )
         if not has_signal(self.recording):
             raise RecordingError(

@@ -16,6 +16,9 @@ from training.learning.kinds import KIND_SPECS, PAPER_KINDS, KindSpec
 
 RECIPES = ("tuned", "paper")
 
+TRAINING = "Training"
+"""The heading in `--help` of the options whose defaults suit most recordings."""
+
 _FRACTION = Number("at least 0 and less than 1", accepts=lambda value: 0 <= value < 1)
 _POSITIVE = Number("a positive number", accepts=lambda value: 0 < value < math.inf)
 _LEAD = Number("from 0 to 1000 milliseconds", accepts=lambda value: 0 <= value <= 1000)
@@ -52,6 +55,7 @@ class FitOptions:
             doc="The number of hidden units, or of latent dimensions for `kalman-em`.",
             help="Hidden units. Default: from the data.",
             valid=Integer(least=1, most=lambda options: options.spec.max_hidden),
+            section=TRAINING,
         ),
     ] = None
     seed: Annotated[
@@ -60,6 +64,7 @@ class FitOptions:
             doc="The same seed, data, options and machine give the same weights.",
             help="The same seed gives the same model.",
             valid=Integer(least=0, most=2**32 - 1),
+            section=TRAINING,
         ),
     ] = 0
     holdout: Annotated[
@@ -78,6 +83,7 @@ class FitOptions:
             help="The schedule, for refh, trbm and rtrbm.",
             metavar="|".join(RECIPES),
             valid=OneOf(RECIPES),
+            section=TRAINING,
         ),
     ] = "tuned"
     family: Annotated[
@@ -87,6 +93,7 @@ class FitOptions:
             help="Default: poisson, and bernoulli for images.",
             metavar="|".join(FAMILIES),
             valid=OneOf(FAMILIES, optional=True),
+            section=TRAINING,
         ),
     ] = None
     updates: Annotated[
@@ -95,6 +102,7 @@ class FitOptions:
             doc="The length of training.",
             help="The length of training. Default: from the data.",
             valid=Integer(least=1, most=10**9),
+            section=TRAINING,
         ),
     ] = None
     rate_scale: Annotated[
@@ -103,6 +111,7 @@ class FitOptions:
             doc="A factor on every learning rate.",
             help="A factor on every learning rate.",
             valid=_POSITIVE,
+            section=TRAINING,
         ),
     ] = None
     layers: Annotated[
@@ -111,6 +120,7 @@ class FitOptions:
             doc="The depth of a recurrent network.",
             help="The depth of an rnn, lstm or gru, or of a blend's gru.",
             valid=Integer(least=1, most=8),
+            section=TRAINING,
         ),
     ] = None
     dropout: Annotated[
@@ -119,6 +129,7 @@ class FitOptions:
             doc="A recurrent network's dropout, on its input and after each layer.",
             help="The dropout of an rnn, lstm or gru, or of a blend's gru.",
             valid=_FRACTION,
+            section=TRAINING,
         ),
     ] = None
     track: Annotated[
@@ -126,6 +137,7 @@ class FitOptions:
         About(
             doc="Whether each stream follows its channels' rates, and corrects for their changes.",
             help="Follow each stream's rates, and correct for their changes from day to day.",
+            section=TRAINING,
         ),
     ] = True
     lead_ms: Annotated[
@@ -136,6 +148,7 @@ class FitOptions:
             "rounded to the nearest number of bins.",
             metavar="MS",
             valid=_LEAD,
+            section=TRAINING,
         ),
     ] = 0.0
 

@@ -18,6 +18,7 @@ from refh.devices import resolve_device
 from refh.errors import OptionError, RecordingError
 from refh.files import PathLike
 from refh.io.names import listed
+from refh.keywords import errors_for_caller
 from refh.model import Model
 from refh.recording import Recording
 from training.learning.data import MIN_LABELS, TrainingData, first_held_out
@@ -61,6 +62,7 @@ class FitArguments(FitOptions):
         return FitOptions(**{field.name: getattr(self, field.name) for field in fields(FitOptions)})
 
 
+@errors_for_caller()
 @takes_fields_of(FitArguments)
 @training_threads()
 def fit_model(arguments: FitArguments) -> Model:

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from refh.command import note
+from refh.keywords import for_caller
 
 _FIRST_LINE_AFTER_S = 2.0
 _LINE_EVERY_S = 10.0
@@ -25,10 +26,11 @@ class Reporter:
     def note(self, text: str) -> None:
         """Write one line."""
         if self.enabled:
-            note(text)
+            note(for_caller(text))
 
     def warn(self, text: str) -> None:
         """Write one line of warning. If progress is not shown, issue a Python warning instead."""
+        text = for_caller(text)
         if self.enabled:
             note(f"Warning: {text}")
         else:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from refh.arrays import Array, Floats
 from refh.errors import OptionError
 from refh.families import POISSON
+from refh.keywords import errors_for_caller
 from refh.model import Model
 from refh.offline import columns_of, gather, scan_recording
 from refh.recording import Recording
@@ -20,6 +21,7 @@ from training.scoring.decoding import DecodedOutput, decoded_outputs, labels_for
 _BLOCK_FRAMES = 4096
 
 
+@errors_for_caller()
 def score(model: Model, recording: Recording, holdout: float = 1.0) -> dict[str, Any]:
     """Score the last `holdout` of a recording, after streaming what leads up to it.
 

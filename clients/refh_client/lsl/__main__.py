@@ -37,9 +37,8 @@ def _parse_arguments() -> argparse.Namespace:
     """Return the command's options, checked."""
     parser = command.make_parser(
         "refh-lsl",
-        description=(
-            "Decode a Lab Streaming Layer source of counts or of spike events, until Ctrl-C."
-        ),
+        "SOURCE",
+        description="Decode a Lab Streaming Layer source of counts or spikes, until Ctrl-C.",
         example="spike-counts --output cursor",
     )
     parser.add_argument("source", metavar="SOURCE", help="the name of the LSL stream to read")

@@ -60,7 +60,7 @@ def open_source(source: Any, header: bool | None) -> Iterator[Contents]:
 def _simulate(name: str) -> Contents:
     """Run one of the built-in simulations."""
     if name not in SIMULATIONS:
-        raise RecordingError(f"no such simulation; choose {' or '.join(SIMULATIONS)}")
+        raise RecordingError(f"no such simulation; choose one of {', '.join(SIMULATIONS)}")
     return objects.read_object(SIMULATIONS[name]())
 
 

@@ -2,6 +2,7 @@
 
 from typing import NoReturn
 
+from refh import checkpoint
 from refh.errors import RecordingError
 
 _DETECT_SPIKES = "which holds no spike times; detect or sort its spikes first"
@@ -44,6 +45,8 @@ def refuse_binary(head: bytes) -> NoReturn:
             "it is a Plexon .pl2 file, which only Plexon's own library reads; export it as .plx or "
             ".nex with PlexUtil or Offline Sorter"
         )
+    if checkpoint.starts_like_one(head):
+        raise RecordingError("it is a model's checkpoint; give a recording here")
     if head.startswith(_TAR_SIGNATURE, _TAR_OFFSET):
         raise RecordingError(f"it is a tar archive; {_UNPACK}")
     for signatures, description in _DESCRIPTIONS.items():
