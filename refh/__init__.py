@@ -19,6 +19,7 @@ from refh.fields import Step
 from refh.health import Health
 from refh.io import read
 from refh.live.replaying import replay
+from refh.live.scoring import LabelScores
 from refh.model import Model, load
 from refh.recording import Recording
 from refh.rollout import Forecast, Samples
@@ -32,6 +33,7 @@ __all__ = [
     "Forecast",
     "FrameError",
     "Health",
+    "LabelScores",
     "Model",
     "ModelInfo",
     "OptionError",

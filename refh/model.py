@@ -26,7 +26,11 @@ if TYPE_CHECKING:
 
 
 class Model:
-    """Immutable weights, from `refh.load` or `training.fit_model`. Threads can share one."""
+    """Immutable weights, from `refh.load` or `training.fit_model`. Threads can share one.
+
+    `info` and `hash` describe it. `core`, `backend`, `backend_for`, `design` and `columns` are
+    internal, and may change.
+    """
 
     def __init__(self, core: Core, info: ModelInfo, source: Checkpoint | None = None) -> None:
         """Freeze the weights. `source` is the file that they were read from, if any."""

@@ -184,7 +184,7 @@ def run_on(scenario, store):
 def message(
     frames, ids=(), kind="<f4", seq=-1, incarnation=b"", flags=0, include=7, model="", version=1
 ):
-    """A binary request, as docs/formats.md defines it."""
+    """A binary request, as docs/binary.md defines it."""
     missing = np.array([[value is None for value in frame] for frame in frames])
     values = np.array([[7 if value is None else value for value in row] for row in frames], kind)
     streams, text = len(ids) or 1, "\n".join([model, *ids]).encode()

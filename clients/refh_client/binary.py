@@ -1,4 +1,4 @@
-"""The binary form of observe requests and their replies, which docs/formats.md defines."""
+"""The binary form of observe requests and their replies, which docs/binary.md defines."""
 
 import json
 import struct

@@ -1,4 +1,4 @@
-"""The entries of a journal, and their bytes. docs/formats.md defines those.
+"""The entries of a journal, and their bytes. docs/storage.md defines those.
 
 Every stream has a journal of its last seconds, which holds `Frames` alone. A recording is a journal
 that begins with a `Setup`, and has another at each change of model or options.

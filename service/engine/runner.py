@@ -103,7 +103,7 @@ def _add_rows(
     """Add to each stream's change its own row of the frames that were stepped together."""
     seqs = [plan.record.next_seq for plan in plans]
     new_trials = [plan.request.new_trial for plan in plans]
-    if len(plans) == 1:
+    if len(plans) == 1:  # For one row, this is quicker than the arrays.
         rows.seq = seqs[0]
         rows.new_trial = new_trials[0]
         entries = [rows.to_bytes()]

@@ -12,7 +12,12 @@ from service.engine.bulk import observe_bulk
 from service.engine.engine import Engine
 from service.http import long_bulk
 from service.problems import Problem
-from service.protocol import binary_form, json_form
+from service.protocol import (
+    binary_replies,
+    binary_requests,
+    binary_versions,
+    json_form,
+)
 from service.protocol.observation import Encoding, Observation
 
 _JSON_ROWS_AT_ONCE = 64
@@ -40,16 +45,16 @@ async def of_binary_bulk(engine: Engine, body: list[bytes]) -> list[bytes]:
     else:
         raw = b"".join(body)
     body.clear()
-    version = binary_form.reply_version(raw)
-    message = binary_form.parse_bulk(raw)
+    version = binary_versions.reply_version(raw)
+    message = binary_requests.parse_bulk(raw)
     await engine.budget.wait_for_room(len(message.streams))
-    frames = binary_form.arrays_in(message)
+    frames = binary_requests.arrays_in(message)
     observed = None if frames is None else await engine.cohorts.observe(frames)
     if observed is not None:
-        return binary_form.encode_bulk_observed(observed, version)
-    requests = await collect(binary_form.observations_in(message), _BINARY_ROWS_AT_ONCE)
+        return binary_replies.encode_bulk_observed(observed, version)
+    requests = await collect(binary_requests.observations_in(message), _BINARY_ROWS_AT_ONCE)
     result = await observe_bulk(engine, requests)
-    return await collect(binary_form.encode_bulk(result.groups, result.refused, version))
+    return await collect(binary_replies.encode_bulk(result.groups, result.refused, version))
 
 
 async def of_json_bulk(engine: Engine, body: list[bytes]) -> list[bytes]:

@@ -1,6 +1,6 @@
 """One stream as a store keeps it, and the versioned bytes that SQLite and Redis hold.
 
-docs/formats.md defines the bytes. To change them, keep the old version's reader in `_READERS`, add
+docs/storage.md defines the bytes. To change them, keep the old version's reader in `_READERS`, add
 one for the new version, and add a migration. `Record.to_bytes` writes the newest version alone.
 """
 

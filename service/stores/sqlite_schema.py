@@ -1,6 +1,7 @@
 """The tables of a SQLite store: making them in a new file, and migrating those of an older one."""
 
 import sqlite3
+from functools import partial
 from pathlib import Path
 
 from refh import versions
@@ -38,13 +39,6 @@ _ADDED_IN_VERSION_2 = (
 )
 
 
-def _add_journals(db: sqlite3.Connection) -> sqlite3.Connection:
-    """Migrate version 1, which has no journals, recordings, learned weights or further indexes."""
-    for statement in _ADDED_IN_VERSION_2:
-        db.execute(statement)
-    return db
-
-
 _ADDED_IN_VERSION_3 = (
     """CREATE TABLE shared (
         id TEXT PRIMARY KEY, members INTEGER NOT NULL, frames INTEGER NOT NULL,
@@ -72,14 +66,17 @@ _ADDED_IN_VERSION_3 = (
 )
 
 
-def _add_shared_journals(db: sqlite3.Connection) -> sqlite3.Connection:
-    """Migrate version 2, in which no streams share a journal."""
-    for statement in _ADDED_IN_VERSION_3:
+def _execute_all(statements: tuple[str, ...], db: sqlite3.Connection) -> sqlite3.Connection:
+    """Run the statements of one migration."""
+    for statement in statements:
         db.execute(statement)
     return db
 
 
-MIGRATIONS: versions.Migrations[sqlite3.Connection] = {1: _add_journals, 2: _add_shared_journals}
+MIGRATIONS: versions.Migrations[sqlite3.Connection] = {
+    1: partial(_execute_all, _ADDED_IN_VERSION_2),
+    2: partial(_execute_all, _ADDED_IN_VERSION_3),
+}
 """A migration runs inside a transaction, and returns the connection. Records migrate singly."""
 
 # A usual record takes one or two pages of this size, and a frame writes only those. The triggers

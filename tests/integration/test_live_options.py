@@ -23,7 +23,7 @@ def two_models(checkpoints):
 
 
 def with_labels(raw, times, labels, names):
-    """A binary request with timestamps and labels, as docs/formats.md defines it."""
+    """A binary request with timestamps and labels, as docs/binary.md defines it."""
     text = b"\n" + json.dumps(names).encode()
     head = raw[:5] + bytes([2, len(names), 0]) + raw[8:20] + len(text).to_bytes(4, "little")
     return (

@@ -19,6 +19,9 @@ COMMANDS = [
     *("service", "refh_client.replay", "refh_client.lsl"),
 ]
 
+MADE_BY_USERS = ("Recording", "Regressor", "Client", "AsyncClient", "Binner", "Cursor", "Click")
+INTERNAL = ("refh.Model.backend_for",)
+
 
 def _parameters(function):
     """`*` marks one that is given by name alone, and `=` one that may be left out."""
@@ -29,26 +32,29 @@ def _parameters(function):
 
 
 def python():
+    """Return each public name, with its parameters if it has any."""
     found = {}
     for package in (refh, training, refh_client):
         for name in package.__all__:
-            item, path = getattr(package, name), f"{package.__name__}.{name}"
+            item = getattr(package, name)
+            path = f"{package.__name__}.{name}"
             found[path] = _parameters(item) if inspect.isfunction(item) else []
-            fields = vars(item).get("__annotations__", ()) if inspect.isclass(item) else ()
-            found |= {f"{path}.{field}": [] for field in fields}
-            made_by_users = name in (
-                "Recording",
-                "Client",
-                "AsyncClient",
-                "Binner",
-                "Cursor",
-                "Click",
-            )
-            for member, value in vars(item).items() if inspect.isclass(item) else ():
-                public = not member.startswith("_") or (member == "__init__" and made_by_users)
-                if inspect.isfunction(value) and public:
-                    found[f"{path}.{member}"] = _parameters(value)
-    return found
+            if inspect.isclass(item):
+                found |= {f"{path}.{member}": value for member, value in _members(item).items()}
+    return {path: parameters for path, parameters in found.items() if path not in INTERNAL}
+
+
+def _members(cls):
+    members = {field: [] for field in vars(cls).get("__annotations__", ())}
+    for name, value in vars(cls).items():
+        if inspect.isfunction(value):
+            members[name] = _parameters(value)
+        elif isinstance(value, property):
+            members[name] = []
+    public = {name: value for name, value in members.items() if not name.startswith("_")}
+    if cls.__name__ in MADE_BY_USERS:
+        public["__init__"] = members["__init__"]
+    return public
 
 
 def options():

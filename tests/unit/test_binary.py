@@ -13,7 +13,7 @@ from refh.families import BERNOULLI, POISSON
 from refh.frames import check_frame, check_frames
 from service import limits
 from service.problems import Problem
-from service.protocol import binary_form
+from service.protocol import binary_requests
 from tests.builders import message
 
 VALUES = st.sampled_from([0, 1, 2, 65535, 65536, 0.5, -1, np.nan, np.inf, 1e30, None])
@@ -31,7 +31,7 @@ def outcome(check):
 
 @given(TABLES, st.sampled_from([POISSON, BERNOULLI]))
 def test_it_accepts_and_refuses_what_json_does(frames, family):
-    request = binary_form.parse_observation(message(frames), "s")
+    request = binary_requests.parse_observation(message(frames), "s")
     ids = "abcd"[: len(frames[0])]
     if len(frames) == 1:
         wanted = outcome(lambda: check_frame(frames[0], family, ids).tobytes())
@@ -42,7 +42,7 @@ def test_it_accepts_and_refuses_what_json_does(frames, family):
 
 def test_every_field_arrives():
     raw = message([[1, 2], [3, 4]], ["a", "ü"], "<u2", 5, b"0123456789abcdef", 1, 0b10001, "m")
-    first, second = binary_form.observations_in(binary_form.parse_bulk(raw))
+    first, second = binary_requests.observations_in(binary_requests.parse_bulk(raw))
     assert (first.stream, second.stream, second.index, second.model) == ("a", "ü", 1, "m")
     assert (second.seq, second.incarnation, second.refuse_gap) == (5, "0123456789abcdef", True)
     assert second.fields == ("decoded", "surprise")
@@ -51,7 +51,7 @@ def test_every_field_arrives():
 
 @pytest.mark.parametrize("flags", range(4))
 def test_the_flags_of_version_2(flags):
-    request = binary_form.parse_observation(message([[1]], flags=flags, version=2), "s")
+    request = binary_requests.parse_observation(message([[1]], flags=flags, version=2), "s")
     assert (request.refuse_gap, request.new_trial) == (flags in (1, 3), flags in (2, 3))
 
 
@@ -74,7 +74,7 @@ def test_the_flags_of_version_2(flags):
 )
 def test_refusals(raw, code):
     with pytest.raises(Problem) as error:
-        binary_form.parse_observation(raw, "s")
+        binary_requests.parse_observation(raw, "s")
     assert error.value.code == code
 
 
@@ -91,9 +91,11 @@ def test_mangled_messages_are_refused_or_give_valid_frames():
             raw[place : place + rng.choice([1, 1, 1, 1, 0, 4])] = rng.choice([edge, rng.bytes(1)])
         try:
             if stream is None:
-                requests = list(binary_form.observations_in(binary_form.parse_bulk(bytes(raw))))
+                requests = list(
+                    binary_requests.observations_in(binary_requests.parse_bulk(bytes(raw)))
+                )
             else:
-                requests = [binary_form.parse_observation(bytes(raw), stream)]
+                requests = [binary_requests.parse_observation(bytes(raw), stream)]
             for request in requests:
                 checked = request.counts.checked(request.index, POISSON, "xyz")
                 frames = np.frombuffer(checked, "<f4")

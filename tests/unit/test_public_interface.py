@@ -10,7 +10,8 @@ import training
 
 def test_the_exports():
     errors = "CheckpointError DivergenceError FrameError OptionError RecordingError RefhError"
-    others = "Forecast Health Model ModelInfo Recording Samples Step Stream load read replay"
+    others = "Forecast Health LabelScores Model ModelInfo Recording Samples Step Stream"
+    others += " load read replay"
     assert set(refh.__all__) == {*errors.split(), *others.split()}
     assert training.__all__ == ["Regressor", "calibrate_model", "fit_model", "score"]
     errors = "ClientError ServiceError UnreachableError"

@@ -25,7 +25,12 @@ from service.http.bodies import BodyReader
 from service.http.replies import Reply, problem_reply
 from service.http.routes.documentation import StreamId, body_of
 from service.problems import Problem, as_problem
-from service.protocol import binary_form, json_form
+from service.protocol import (
+    binary_form,
+    binary_replies,
+    binary_versions,
+    json_form,
+)
 from service.protocol.observation import Encoding
 from service.protocol.schemas import BulkReply, BulkRequest, FrameReply, FramesReply, ObserveRequest
 
@@ -125,7 +130,9 @@ class FrameRoutes:
             if is_text:
                 reply = [problem.body()]
             else:
-                reply = [binary_form.encode_refusal(problem, binary_form.reply_version(body[0]))]
+                reply = [
+                    binary_replies.encode_refusal(problem, binary_versions.reply_version(body[0]))
+                ]
             status = problem.status
         return status, websocket.message_of(reply, is_text)
 
