@@ -61,6 +61,18 @@ def step_in(reply):
     return result.step
 
 
+def serving_a_copy(folder, kind, tmp_path, needs, running):
+    """Serve a copy of a release's store, with another model's file, and return a client."""
+    store = f"sqlite:///{shutil.copy(folder / 'streams.db', tmp_path)}"
+    if kind == "redis":
+        needs("redis-server")
+        redis = redis_server(tmp_path, "--appendonly", "no")
+        shutil.copy(folder / "dump.rdb", redis.log.parent)
+        store = f"redis://127.0.0.1:{running.enter_context(redis).port}"
+    options = folder / "gru.safetensors", "--store", store, "--idle-s", 1e12
+    return running.enter_context(Client(running.enter_context(serving(*options))))
+
+
 def test_checkpoints(folder):
     models = {path.stem: refh.load(path) for path in folder.glob("*.safetensors")}
     assert len(models) >= 12
@@ -82,14 +94,7 @@ def test_the_recording(folder):
 def test_stored_streams_go_on_without_their_checkpoint_s_file(folder, kind, tmp_path, needs):
     frames = frames_for(refh.load(folder / "refh.safetensors"))
     with ExitStack() as running:
-        store = f"sqlite:///{shutil.copy(folder / 'streams.db', tmp_path)}"
-        if kind == "redis":
-            needs("redis-server")
-            redis = redis_server(tmp_path, "--appendonly", "no")
-            shutil.copy(folder / "dump.rdb", redis.log.parent)
-            store = f"redis://127.0.0.1:{running.enter_context(redis).port}"
-        options = folder / "gru.safetensors", "--store", store, "--idle-s", 1e12
-        client = running.enter_context(Client(running.enter_context(serving(*options))))
+        client = serving_a_copy(folder, kind, tmp_path, needs, running)
         repeat = client.observe("single ü", frames[SENT - 1], seq=SENT - 1, include=FIELDS)
         assert_recorded(folder, "refh", repeat, SENT - 1)
         backwards = [frame and frame[::-1] for frame in frames]

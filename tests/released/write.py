@@ -10,13 +10,22 @@ from tempfile import TemporaryDirectory
 import httpx
 import numpy as np
 
+import refh
 import training
 from benchmarks.processes import redis_server
 from refh.simulate import balls
 from refh_client import Client
-from tests.builders import ALL_KINDS, message, pointing, quick_fit, reaching
+from tests.builders import (
+    ALL_KINDS,
+    another_day,
+    message,
+    pointing,
+    quick_fit,
+    reaching,
+    with_power,
+)
 from tests.processes import serving
-from tests.released import interface
+from tests.released import interface, sessions
 
 FIELDS = ("decoded", "filtered", "prediction", "hidden", "surprise")
 """The fields that every release has."""
@@ -32,7 +41,7 @@ def frames_for(model):
     """Fixed by arithmetic, because a random generator's stream may change."""
     channels = len(model.info.channel_ids)
     counts = (np.arange(70)[:, None] * 7 + np.arange(channels) ** 2) % 11 // 2
-    frames = (counts if model.info.family == "poisson" else counts / 5).tolist()
+    frames = (counts / 5 if model.info.family == "bernoulli" else counts).tolist()
     frames[3][1] = frames[9] = None
     return frames
 
@@ -72,7 +81,8 @@ def record_tracked(folder, model):
     steps = stream.observe_many(frames[TRACKED_SENT - 1 :], new_trial=True)
     untracked = model.filter(frames[TRACKED_SENT - 1 :])
     assert abs(steps.hidden - untracked.hidden).max() > 0.1, "tracking has changed too little"
-    assert {"no_input", "bad_channels"} <= set(steps.alerts[-1])
+    assert "bad_channels" in steps.alerts[0]
+    assert "no_input" in steps.alerts[-1]
     (folder / "alerts.json").write_text(json.dumps(steps.alerts))
     return outputs_to_record("tracked", steps)
 
@@ -97,6 +107,7 @@ def fill(url, model):
     with Client(url) as client:
         client.observe_many("tracked", shifted[: TRACKED_SENT - 1])
         client.observe("tracked", shifted[TRACKED_SENT - 1], new_trial=True)
+        sessions.open_learning_stream(client, model)
         client.open("chunked", channel_ids=ids[::-1])
         client.observe_many("chunked", [frame and frame[::-1] for frame in frames[:SENT]])
         client.observe_many("single ü", frames[: SENT - 1])
@@ -112,9 +123,17 @@ def write(folder):
     images = balls.simulate(3, 100, np.random.default_rng(0))
     patch = images.counts.reshape(-1, 30, 30)[:, ::6, ::6].reshape(-1, 25)
     models["images"] = training.fit_model(type(images)(patch, 1, image_shape=(5, 5)), **small)
-    outputs = {}
+    models["features"] = quick_fit(with_power(), "refh", **small)
+    models["perceptron"] = quick_fit(reaching(4000), "refh", lead_ms=100, **small)
+    assert models["perceptron"].core.decoder.has_perceptron
+    models["calibrated"] = training.calibrate_model(models["refh"], another_day())
     for name, model in models.items():
         model.save(folder / f"{name}.safetensors")
+    sessions.write_session_files(folder, models["refh"])
+    models["learned"] = refh.load(folder / "learned.safetensors")
+
+    outputs = {}
+    for name, model in models.items():
         outputs |= outputs_to_record(name, model.filter(frames_for(model)))
     outputs |= record_tracked(folder, models["refh"])
     np.savez_compressed(folder / "outputs.npz", **outputs)
@@ -131,9 +150,9 @@ def write(folder):
         (folder / "request.bin").write_bytes(request)
         (folder / "reply.bin").write_bytes(observe_in_binary(url, "b", request))
     with ExitStack() as running:
-        redis = running.enter_context(
-            redis_server(Path(running.enter_context(TemporaryDirectory())))
-        )
+        scratch = Path(running.enter_context(TemporaryDirectory()))
+        sessions.write_cohort_store(folder, frames, scratch)
+        redis = running.enter_context(redis_server(scratch))
         store = f"redis://127.0.0.1:{redis.port}"
         fill(running.enter_context(serving(checkpoint, "--store", store)), models["refh"])
         subprocess.run(

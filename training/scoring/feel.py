@@ -62,7 +62,8 @@ def feel_of(outputs: Sequence[DecodedOutput], trials: Sequence[Stretch]) -> dict
 
     mean = {}
     for name in relative[0]:
-        known = [value for measures in relative if (value := measures[name]) is not None]
+        values = [measures[name] for measures in relative]
+        known = [value for value in values if value is not None]
         mean[name] = float(np.mean(known)) if known else None
     return {"mean": mean, "by_output": by_output}
 
