@@ -63,7 +63,7 @@ LONG_GAPS = 4
 """The gaps of over `INLINE_FRAMES` that are filled at once. The others wait."""
 
 LONG_READS = 2
-"""The lists, checkpoints, polls of the console and changes of model in work at once."""
+"""The lists, checkpoints, polls of the dashboard and changes of model in work at once."""
 
 IN_FLIGHT = 16_384
 """The requests and open sockets of the entire service, if it may open as many files."""

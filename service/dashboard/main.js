@@ -1,4 +1,4 @@
-// The console's entry point. It shows what is selected, and keeps that up to date.
+// The dashboard's entry point. It shows what is selected, and keeps that up to date.
 //
 // The address holds the selection, as `#stream=ID`, `#model=NAME` or `#recordings`.
 

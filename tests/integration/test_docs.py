@@ -10,12 +10,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from scipy.io import savemat
 
 import refh
+import training
 from benchmarks.processes import ROOT, free_port
 from tests.builders import labels_of, reaching, without_tracker
 from tests.processes import assert_mistake, run, serving
@@ -24,6 +26,9 @@ pytestmark = pytest.mark.slow
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ONNX_PAGE = ROOT / "docs/elsewhere.md"
+TUTORIAL = ROOT / "docs/tutorial.md"
+STEP_PAGE = ROOT / "docs/step.md"
+OTHER_PAGES = [page for page in PAGES if page != TUTORIAL]
 SHORTER = {
     "training.fit": "--updates 60 --hidden 16",
     "training.calibrate": "--updates 60",
@@ -34,13 +39,14 @@ SHORTER = {
 MODULES = {"serve": "service", "replay": "refh_client.replay", "lsl": "refh_client.lsl"}
 
 
-def blocks(language, pages=PAGES):
+def blocks(language, pages=OTHER_PAGES):
     pattern = f"```{language}\n(.*?)```"
     return [block for page in pages for block in re.findall(pattern, page.read_text(), re.DOTALL)]
 
 
-def commands():
-    lines = (re.split(r"\n(?! )", block.strip()) for block in blocks("sh"))
+def commands(pages=OTHER_PAGES):
+    texts = [block.strip().replace("\\\n", "") for block in blocks("sh", pages)]
+    lines = [re.split(r"\n(?! )", text) for text in texts]
     return list(dict.fromkeys(re.sub(r" +# .*", "", line) for each in lines for line in each))
 
 
@@ -48,17 +54,17 @@ def commands():
 def lab(files, recording, mixed, tmp_path, monkeypatch):
     """The files that the pages name. A file is recognised by its content, whatever its name."""
     monkeypatch.chdir(tmp_path)
-    for name in ("session.npz", "session.nwb", "another.nwb", "friday.nwb"):
+    for name in ("day1.npz", "day1.nwb"):
         shutil.copy(files / "data.npz", name)
-    for seed, name in enumerate(("monday.nwb", "tuesday.nwb", "wednesday.nwb"), start=1):
+    for seed, name in enumerate(("day2.nwb", "day3.nwb"), start=1):
         reaching(frames=600, seed=seed).save("day.npz")
         shutil.move("day.npz", name)
     for folder in ("models", "more-models", "sorted"):
         (tmp_path / folder).mkdir()
-    for name in ("session", "monday", "week", "models/a", "more-models/b"):
+    for name in ("day1", "days", "models/a", "more-models/b"):
         shutil.copy(files / "refh.safetensors", f"{name}.safetensors")
     day = {"spikes": recording.counts, "force": recording.behavior, "dt": 0.05}
-    savemat("day0.mat", day | {"channel_ids": np.array(recording.channel_ids, dtype=object)})
+    savemat("day1.mat", day | {"channel_ids": np.array(recording.channel_ids, dtype=object)})
     savemat("array.mat", {"tx": mixed.counts, "sbp": mixed.features, "velocity": mixed.behavior})
     frames, units = np.repeat(
         np.nonzero(recording.counts), recording.counts[recording.counts > 0], 1
@@ -85,24 +91,40 @@ def test_a_command(line, lab, url, needs, model, monkeypatch):
         assert subprocess.check_output(
             ["bash", "-c", f"{line.replace('python', sys.executable)}; echo $REFH_API_KEY"]
         ).strip()
+    elif program == "curl" and line in commands([ROOT / "README.md"]):
+        needs("curl")
+        assert_the_readme_s_reply(line)
     elif program == "curl":
         needs("curl")
         assert json.loads(subprocess.check_output(["curl", "-sSf", "--noproxy", "*", *words]))
     elif program == "refh-export":
         pytest.importorskip("onnxruntime")
-        without_tracker(model).save("session.safetensors")  # That exports far sooner.
+        without_tracker(model).save("day1.safetensors")  # That exports far sooner.
         run_module("training.export", words, url, needs, monkeypatch)
         names = {}
         exec("\n".join(blocks("python", [ONNX_PAGE])), names)
-        wanted = refh.load("session.safetensors").filter(names["recording"][:100]).decoded
+        wanted = refh.load("day1.safetensors").filter(names["recording"][:100]).decoded
         np.testing.assert_allclose(names["decoded"], wanted[-1:], rtol=1e-3)
         assert refh.load("chosen.safetensors").info.kind in ("kalman", "wiener")
     else:
-        name = program.removeprefix("refh-")
-        if program == "python":
-            run_module(words[1], words[2:], url, needs, monkeypatch)
-        else:
-            run_module(MODULES.get(name, f"training.{name}"), words, url, needs, monkeypatch)
+        run_module(module_of(program), words, url, needs, monkeypatch)
+
+
+def module_of(program):
+    name = program.removeprefix("refh-")
+    return MODULES.get(name, f"training.{name}")
+
+
+def assert_the_readme_s_reply(line):
+    """Its request is for the demo's model, and the reply that it shows has the real fields."""
+    training.fit_model(refh.read("sim:day1"), model="kalman").save("day1.safetensors")
+    with serving("day1.safetensors") as url:
+        words = shlex.split(line.replace("127.0.0.1:8000", url))
+        reply = json.loads(subprocess.check_output([*words, "-sSf", "--noproxy", "*"]))
+    (shown,) = blocks("text", [ROOT / "README.md"])
+    shown = json.loads(shown.replace(", ...", ""))
+    assert list(shown) == list(reply)
+    assert list(shown["decoded"]) == list(reply["decoded"])
 
 
 def run_module(module, words, url, needs, monkeypatch):
@@ -127,17 +149,52 @@ def run_module(module, words, url, needs, monkeypatch):
         assert end.value.code == 0
 
 
-def test_the_python(lab, url):
+def test_the_python(lab, url, model):
     block = reaching(40, seed=4)
     names = {"calibration_block": list(zip(block.counts, labels_of(block), strict=True))}
-    for page in sorted(PAGES, key=lambda page: page.name == "README.md"):
-        if page == ONNX_PAGE:  # Its Python runs after its command.
+    for page in sorted(OTHER_PAGES, key=lambda page: page.name == "README.md"):
+        if page in (ONNX_PAGE, STEP_PAGE):  # Each of those is run by another test.
             continue
-        names["counts"] = refh.read("session.npz").counts[0]
+        names["counts"] = refh.read("day1.npz").counts[0]
         code = "\n".join(blocks("python", [page]))
         exec(code.replace("http://127.0.0.1:8000", url), names)
-    assert refh.load("session.safetensors").info.scores["mean_r2"] > 0.8
+    assert refh.load("day1.safetensors").info.scores["mean_r2"] > 0.8
     assert names["steps"].decoded.shape == (499, 2)
+    first_frame = np.array([[1, 0, 2, 4, 1, 0, 0, 3, 1, 2, 0, 1]])
+    np.testing.assert_array_equal(names["decoded"], model.filter(first_frame).decoded[0])
+
+
+def test_the_tutorial_from_start_to_end(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    url = None
+    names = {}
+    with ExitStack() as running:
+        for language, block in re.findall("```(sh|python)\n(.*?)```", TUTORIAL.read_text(), re.S):
+            if language == "python":
+                exec(block.replace("http://127.0.0.1:8000", url), names)
+                continue
+            for program, *words in map(shlex.split, block.splitlines()):
+                if program == "refh-serve":
+                    url = running.enter_context(serving(*words))
+                else:
+                    run_module(module_of(program), words, url, None, monkeypatch)
+    assert len(refh.read("block.npz")) == 1200
+    assert (tmp_path / "comparison/report.html").exists()
+    _, tracked, learned = re.findall(r"\nR² mean +(\S+)", capsys.readouterr().out)
+    assert float(learned) > float(tracked) + 0.04
+
+
+def test_every_error_code_is_explained():
+    source = "".join(path.read_text() for path in (ROOT / "service").rglob("*.py"))
+    raised = set(re.findall(r'\(\s*([45]\d\d),\s+"([a-z_]+)"', source))
+    explained = re.findall(r"^\| (\d+) \| `(\w+)` ", (ROOT / "docs/errors.md").read_text(), re.M)
+    assert len(raised) > 40
+    assert raised == set(explained)
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
+    assert linked == {page.name for page in PAGES} - {"README.md"}
 
 
 def test_the_matlab(url, octave, tmp_path):

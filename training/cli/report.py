@@ -115,4 +115,4 @@ def _is_no_better(row: Row, baseline: Row) -> bool:
 
 def _format_score(value: float | None) -> str:
     """Write a score with four decimals, or a dash if there is none."""
-    return "-" if value is None else f"{value:.4f}"
+    return "-" if value is None else f"{value:z.4f}"

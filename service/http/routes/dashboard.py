@@ -1,4 +1,4 @@
-"""The console at `/`, its files, and what it polls. None of these is part of the API.
+"""The dashboard at `/`, its files, and what it polls. None of these is part of the API.
 
 These routes only read the store, and the engine knows nothing of them. So any replica can show any
 stream, and a tab that stalls only stops asking. The page's controls use the public routes.
@@ -29,7 +29,7 @@ _CONTENT_POLICY = b"default-src 'self'; img-src data:; base-uri 'none'; frame-an
 
 
 def add_dashboard(app: FastAPI, engine: Engine, needs_key: bool) -> None:
-    """Add the console's routes."""
+    """Add the dashboard's routes."""
     repository = engine.repository
     page = (FILES / "index.html").read_bytes()
     reader = FrameReader(repository.store)

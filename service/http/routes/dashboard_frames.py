@@ -1,4 +1,4 @@
-"""The frames that the console draws, from a stream's journal.
+"""The frames that the dashboard draws, from a stream's journal.
 
 A journal has each frame's counts, label, decoded values and alerts. The rates, the hidden means,
 the surprise and `decoded_sd` are computed here, by running those frames through the model again.

@@ -1,4 +1,4 @@
-"""What the console says about streams, in its list and above its plots."""
+"""What the dashboard says about streams, in its list and above its plots."""
 
 import asyncio
 from dataclasses import asdict
