@@ -3,6 +3,7 @@
 import inspect
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import httpx
 
@@ -57,6 +58,7 @@ def _members(cls):
     return public
 
 
+@cache
 def options():
     def flags(module):
         return sorted(
