@@ -209,7 +209,8 @@ def parse(raw: bytes) -> Checkpoint:
         arrays = safetensors.numpy.load(raw)
     except (safetensors.SafetensorError, TypeError, KeyError) as error:
         raise CheckpointError(
-            f"it is not a whole .safetensors file (truncated, or another format); {HOW_TO_MAKE_ONE}"
+            "a checkpoint belongs here, but it is not a whole .safetensors file (truncated, or "
+            f"another format); {HOW_TO_MAKE_ONE}"
         ) from error
     kind = metadata.get("kind")
     if kind not in KINDS:

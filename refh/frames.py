@@ -5,7 +5,7 @@ it is far more often a bug upstream than a statement, so missing values are spel
 """
 
 import reprlib
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from contextlib import suppress
 from types import NoneType
 from typing import Any, TypeGuard
@@ -49,7 +49,7 @@ def check_frame(counts: Any, family: Family, channel_ids: Sequence[str], where: 
             channel = str(index) if name == str(index) else f"{index} ({name!r})"
             raise FrameError(
                 f"{where}channel {channel} is {reprlib.repr(value)}, but must be "
-                f"{rules.of_column(index).expects}, or null if it is missing"
+                f"{rules.of_column(index).expects}, or null if it is missing (None in Python)"
             )
     return np.array([np.nan if value is None else value for value in values], dtype=np.float32)
 
@@ -79,11 +79,15 @@ def _is_plainly_valid_array(
     return bool(family.rules_for(channel_ids).is_valid(rows.astype(np.float64)).all())
 
 
-def _check_length(counts: Sized, family: Family, channel_ids: Sequence[str], where: str) -> None:
+def _check_length(
+    counts: Sequence[Any] | Floats, family: Family, channel_ids: Sequence[str], where: str
+) -> None:
     if len(counts) != len(channel_ids):
         fix = "send one count for each channel"
         if isinstance(family, WithFeatures):
             fix = f"send {family.counts} counts and {len(family.feature_ids)} features in one row"
+        if len(counts) > 0 and isinstance(counts[0], list | tuple):
+            fix = "send several frames with `observe_many`, or as `frames` in JSON"
         raise FrameError(
             f"{where}got {len(counts)} counts, but the model has {len(channel_ids)} channels; {fix}"
         )

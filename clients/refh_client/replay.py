@@ -137,7 +137,10 @@ def _read_for_model(
         model = command.find_model(client, options.model)
     except UnreachableError:
         raise
-    except ClientError:  # Opening the stream will settle the model, or say what is wrong.
+    except ClientError:
+        if not options.stream:
+            raise
+        # A stream that is already open has a model. Otherwise opening it will say what is wrong.
         return read_playback(options.data, options.bin_ms, reading_options)
 
     chose_behavior = any(word.startswith("--behavior") for word in reading_options)

@@ -70,6 +70,12 @@ def test_a_checkpoint_is_described_whatever_its_name(model, tmp_path):
     assert_mistake(run("training.describe", path), "truncated")
 
 
+def test_what_a_checkpoint_has_learned_is_described():
+    shown = run("training.describe", ROOT / "tests/released/v2/learned.safetensors").stdout
+    assert "live labels" in shown
+    assert "no held-out scores" in shown
+
+
 def test_a_checkpoint_of_the_first_release_is_described():
     shown = run("training.describe", ROOT / "tests/released/v1/categories.safetensors").stdout
     for words in ("format version 1", "side (=1+1, <script>, right)", "(degrees)", "accuracy side"):

@@ -49,3 +49,9 @@ def test_a_mistake_in_reading_is_utf8_too(lab, url):
 def test_a_refused_key_names_its_variable(lab, url, key):
     result = run("refh_client.replay", lab / "data.npz", "--url", url, REFH_API_KEY=key)
     assert_mistake(result, "REFH_API_KEY", "401")
+
+
+def test_with_several_models_the_replay_asks_for_its_own_flag(files, model, tmp_path):
+    model.save(tmp_path / "other.safetensors")
+    with serving(files / "refh.safetensors", tmp_path / "other.safetensors") as url:
+        assert_mistake(run("refh_client.replay", files / "data.npz", "--url", url), "--model")

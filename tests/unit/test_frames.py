@@ -55,3 +55,8 @@ def test_bernoulli_frames_run_from_zero_to_one():
     for value in (1.01, float("nan")):
         with pytest.raises(FrameError, match=r"channel 1 .* from 0 to 1"):
             check_frame([0, value, 0], BERNOULLI, IDS)
+
+
+def test_several_frames_in_place_of_one_are_named_as_such():
+    with pytest.raises(FrameError, match="observe_many"):
+        check_frame(np.ones((5, 3)), POISSON, IDS)

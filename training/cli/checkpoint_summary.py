@@ -77,13 +77,16 @@ def _describe_outputs(info: ModelInfo) -> str:
 
 
 def _describe_training(info: ModelInfo) -> str:
-    """Return the sizes that the fit chose, and the model from which any calibration started."""
+    """Return the sizes that the fit chose, and how the model has been adapted since."""
     sizes = {"frames": "frames", "hidden": "hidden units", "updates": "updates"}
     parts = [
         f"{info.training[key]:,} {noun}" for key, noun in sizes.items() if key in info.training
     ]
     text = ", ".join([*parts, f"seed {info.seed}"])
-    calibration = info.training.get("calibration")
-    if calibration:
-        text += f"; calibrated on {calibration['labelled_frames']:,} labelled frames"
+    if "calibration" in info.training:
+        frames = info.training["calibration"]["labelled_frames"]
+        text += f"; then calibrated on {frames:,} labelled frames"
+    if "learning" in info.training:
+        frames = info.training["learning"]["learned_frames"]
+        text += f"; then learned from {frames:,} live labels"
     return text

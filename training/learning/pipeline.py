@@ -252,7 +252,7 @@ def _report_start(data: TrainingData, options: FitOptions, device: str, reporter
     if data.silent:
         fault = "never fire or never vary" if recording.feature_ids else "never fire"
         names = listed(data.silent, _MAX_LISTED_CHANNELS)
-        reporter.note(f"Channels that {fault}, which are kept: {names}.")
+        reporter.note(f"Channels that {fault} in the training part, which are kept: {names}.")
     dropped = [name for name in recording.behavior_names if name not in data.output_names]
     if dropped:
         reporter.note(f"Not decoded, with under {MIN_LABELS} labels: {', '.join(dropped)}.")

@@ -62,8 +62,8 @@ def feel_of(outputs: Sequence[DecodedOutput], trials: Sequence[Stretch]) -> dict
 
     mean = {}
     for name in relative[0]:
-        values = [measures[name] for measures in relative]
-        known = [value for value in values if value is not None]
+        of_each = [measures[name] for measures in relative]
+        known = [value for value in of_each if value is not None]
         mean[name] = float(np.mean(known)) if known else None
     return {"mean": mean, "by_output": by_output}
 
