@@ -180,6 +180,8 @@ def test_a_sender_goes_on_while_its_stream_is_moved(new_store, model, trained):
             seq += 1
             for _ in range(10):  # Rounds of the event loop, so that no machine is too fast.
                 await asyncio.sleep(0)
+            if seq > 505:  # A rig leaves a gap, without which another replica could never write.
+                await asyncio.wait([moving], timeout=0.02)
         moved = moving.result()
         assert moved.next_seq > 501
         observed = await sender.observe(asking("s", [COUNTS[seq]], seq=seq, model="m"))
