@@ -14,7 +14,7 @@ endif
 .PHONY: demo test test-slow test-lowest test-all lint accuracy closed-loop bench chaos overload gpu paper
 
 # Without DATA it simulates two days. Reading options go in READ:
-#   make demo DATA=day0.mat READ='--behavior force'
+#   make demo DATA=day1.mat READ='--behavior force'
 # With PLAY=1 it then keeps a stream playing on the dashboard, until Ctrl-C.
 demo: $(BASE)
 	$(RUN) scripts/demo.py "$$DATA" $(READ)
