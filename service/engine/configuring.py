@@ -16,15 +16,12 @@ from refh.model import Model
 from refh.pausing import run_yielding
 from service.engine.engine import Engine
 from service.engine.journalling import read_recent, with_setup
-from service.engine.repository import write_conflict
+from service.engine.rewriting import rewrite
 from service.engine.validation import checked_order
 from service.problems import Problem
 from service.protocol.schemas import ConfigureRequest
 from service.stores import Change
 from service.stores.record import Record, Settings
-
-_ATTEMPTS = 50
-"""A sender on another replica does not wait for this one's lock, so it may come first often."""
 
 _TICK_S = 2e-6
 """A record is at least this much later than the last, so that their versions differ."""
@@ -42,13 +39,8 @@ async def configure_stream(engine: Engine, stream: str, asked: ConfigureRequest)
     """Apply the options that a request gives, and return the stream's new record."""
     configuration = _Configuration(engine, stream, asked)
     await configuration.prepare()
-    for _ in range(_ATTEMPTS):
-        async with engine.locks.holding(stream):
-            change = await configuration.next_change()
-            (written,) = await engine.repository.swap_all([change])
-        if written:
-            return change.new
-    raise write_conflict()
+    change = await rewrite(engine, stream, configuration.next_change)
+    return change.new
 
 
 class _Configuration:

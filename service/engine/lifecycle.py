@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from refh.errors import OptionError, RefhError
 from refh.live.options import Options
@@ -12,6 +13,7 @@ from service.catalog import Catalog
 from service.engine.engine import Engine
 from service.engine.journalling import with_setup
 from service.engine.repository import unknown_stream, write_conflict
+from service.engine.rewriting import rewrite
 from service.engine.validation import check_bin_width, check_model_name, checked_order
 from service.logs import log
 from service.problems import Problem
@@ -54,7 +56,11 @@ async def open_stream(engine: Engine, stream: str, options: OpenRequest) -> tupl
             await engine.repository.quota.check_room()
             record.recording = RecordingInfo.new(stream, record.written)
         change = with_setup(Change(stream, stored, record), "start", model)
-        await _write_incarnation(engine, change, model)
+        await engine.repository.admit(stored, model)
+        (written,) = await engine.repository.swap_all([change])
+        if not written:
+            raise write_conflict()
+        engine.metrics.clear_alarm(stream)
         return change.new, True
 
 
@@ -64,30 +70,35 @@ async def reset_stream(engine: Engine, stream: str, name: str | None = None) -> 
     It goes to the current checkpoint of the model with this name, or else of its own model. That
     model may decode other outputs, but it must take the frames that the sender sends.
     """
-    async with engine.locks.holding(stream):
-        stored = await engine.repository.get(stream)
-        old_model = await engine.repository.models.get(stored.model_hash)
-        record, model = engine.repository.fresh(name or stored.model)
-        try:
-            check_bin_width(old_model.info.bin_s, model)
-            order = checked_order(stored.channel_ids or old_model.info.channel_ids, model)
-            stored.settings.options.check_for(model.core, model.info)
-        except RefhError:
-            detail = (
-                f"{record.model!r} has other channels or another bin width than the stream, "
-                "or cannot follow its options; delete the stream, and open it again"
-            )
-            raise Problem(409, "options_conflict", detail) from None
-        earlier_models = stored.settings.models_left(stored.model, record.model)
-        record = replace(
-            record,
-            channel_ids=order,
-            settings=_shared_if_default(replace(stored.settings, earlier_models=earlier_models)),
-            recording=stored.recording,
+    change = await rewrite(engine, stream, partial(_change_to_reset, engine, stream, name))
+    engine.metrics.clear_alarm(stream)
+    return change.new
+
+
+async def _change_to_reset(engine: Engine, stream: str, name: str | None) -> Change:
+    """Read a stream's record, and return the change that would start it again."""
+    stored = await engine.repository.get(stream)
+    old_model = await engine.repository.models.get(stored.model_hash)
+    record, model = engine.repository.fresh(name or stored.model)
+    try:
+        check_bin_width(old_model.info.bin_s, model)
+        order = checked_order(stored.channel_ids or old_model.info.channel_ids, model)
+        stored.settings.options.check_for(model.core, model.info)
+    except RefhError:
+        detail = (
+            f"{record.model!r} has other channels or another bin width than the stream, "
+            "or cannot follow its options; delete the stream, and open it again"
         )
-        change = with_setup(Change(stream, stored, record), "reset", model)
-        await _write_incarnation(engine, change, model)
-        return change.new
+        raise Problem(409, "options_conflict", detail) from None
+    earlier_models = stored.settings.models_left(stored.model, record.model)
+    record = replace(
+        record,
+        channel_ids=order,
+        settings=_shared_if_default(replace(stored.settings, earlier_models=earlier_models)),
+        recording=stored.recording,
+    )
+    await engine.repository.admit(stored, model)
+    return with_setup(Change(stream, stored, record), "reset", model)
 
 
 async def restore_stream(engine: Engine, stream: str, snapshot: Snapshot) -> tuple[Record, bool]:
@@ -107,10 +118,15 @@ async def restore_stream(engine: Engine, stream: str, snapshot: Snapshot) -> tup
         learner=state.learner,
         learned=state.learned,
     )
-    async with engine.locks.holding(stream):
+
+    async def next_change() -> Change:
         stored = await engine.repository.find(stream)
-        await _write_incarnation(engine, Change(stream, stored, record), model)
-    return record, stored is None or not stored.live
+        await engine.repository.admit(stored, model)
+        return Change(stream, stored, record)
+
+    change = await rewrite(engine, stream, next_change)
+    engine.metrics.clear_alarm(stream)
+    return record, change.adds_a_stream
 
 
 async def delete_stream(engine: Engine, stream: str) -> None:
@@ -199,12 +215,3 @@ def _served_name(snapshot: Snapshot, catalog: Catalog) -> str:
     if names and snapshot.model not in names:
         return names[0]
     return snapshot.model
-
-
-async def _write_incarnation(engine: Engine, change: Change, model: Model) -> None:
-    """Write the first record of a new incarnation, or refuse if another writer came first."""
-    await engine.repository.admit(change.old, model)
-    (written,) = await engine.repository.swap_all([change])
-    if not written:
-        raise write_conflict()
-    engine.metrics.clear_alarm(change.stream)

@@ -22,6 +22,7 @@ class Change:
         journal: Entries for the stream's journal, each after the `seq` that follows its last frame.
         drop_before: If above zero, the journal's entries that end before this `seq` are dropped.
         recorded: Entries for the end of `new.recording`, whose counts include them already.
+        ends_hold: Whether its writer holds the stream in a `HoldingStore`. Trying it ends the hold.
     """
 
     stream: str
@@ -30,6 +31,7 @@ class Change:
     journal: Sequence[tuple[int, bytes]] = ()
     drop_before: int = 0
     recorded: Sequence[bytes] = ()
+    ends_hold: bool = False
 
     @property
     def adds_a_stream(self) -> bool:
@@ -140,6 +142,17 @@ class Store(Protocol):
 
     async def close(self) -> None:
         """Release the store's connections and threads."""
+
+
+@runtime_checkable
+class HoldingStore(Store, Protocol):
+    """A store across a network, where a busy writer could always come between a read and a swap."""
+
+    async def hold(self, stream: str) -> None:
+        """Make a stream's changes wait until one with `ends_hold` is tried, or a short time passes.
+
+        It only orders the writers. Every change is still a compare-and-swap.
+        """
 
 
 @runtime_checkable

@@ -1,5 +1,6 @@
 """Streams in Redis, on one server or a cluster, for replicas to share."""
 
+import asyncio
 import heapq
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from itertools import islice
@@ -19,6 +20,11 @@ VERSION_KEY = "refh:format_version"
 """The version of the layout of the keys. Version 1 does not have this key."""
 
 _KEYS_AT_ONCE = 500
+
+_HOLD_MS = 50
+"""A hold lapses after this long, so a replica that dies with one delays a sender no longer."""
+
+_HOLD_POLL_S = 0.001
 
 
 async def _add_indexes(redis: Any) -> None:
@@ -50,7 +56,7 @@ _INFO_KEYS = keys.in_each_shard("recordings")
 
 
 class RedisStore:
-    """A `Store` in Redis."""
+    """A `HoldingStore` in Redis."""
 
     def __init__(self, address: str) -> None:
         self._connection = Connection(address, self._migrate)
@@ -64,7 +70,19 @@ class RedisStore:
     async def swap_all(self, changes: Sequence[Change]) -> list[bool]:
         calls = [keys.swap_call(change) for change in changes]
         async with self._connection.client() as redis:
-            return [bool(written) for written in await _eval_all(redis, calls)]
+            answers = await _eval_all(redis, calls)
+        while keys.HELD in answers:
+            await asyncio.sleep(_HOLD_POLL_S)
+            rows = [row for row, answer in enumerate(answers) if answer == keys.HELD]
+            async with self._connection.client() as redis:
+                later_answers = await _eval_all(redis, [calls[row] for row in rows])
+            for row, answer in zip(rows, later_answers, strict=True):
+                answers[row] = answer
+        return [bool(written) for written in answers]
+
+    async def hold(self, stream: str) -> None:
+        async with self._connection.client() as redis:
+            await redis.set(keys.hold_key(stream), 1, px=_HOLD_MS, nx=True)
 
     async def delete(self, stream: str) -> bool:
         async with self._connection.client() as redis:

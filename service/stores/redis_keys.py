@@ -20,10 +20,18 @@ MODELS_KEY = "refh:models"
 USES_KEY = "refh:model_uses"
 """The counter that numbers the uses of checkpoints."""
 
-_SWAP = """
-local stream, live, expired, journal, recorded, infos, ids, total = unpack(KEYS)
+HELD = -1
+"""A swap's answer while another writer holds its stream. Otherwise it is 1 if written, or 0."""
+
+_SWAP = f"""
+local stream, live, expired, journal, hold, recorded, infos, ids, total = unpack(KEYS)
 local old_version, version, record, id, idle_since, ends_incarnation, writes_learned, learned,
-    drop_before, journal_size, recording, info = unpack(ARGV, 1, 12)
+    drop_before, journal_size, recording, info, ends_hold = unpack(ARGV, 1, 13)
+if ends_hold == '1' then
+    redis.call('DEL', hold)
+elseif redis.call('EXISTS', hold) == 1 then
+    return {HELD}
+end
 if (redis.call('HGET', stream, 'version') or '') ~= old_version then return 0 end
 redis.call('HSET', stream, 'version', version, 'record', record)
 if idle_since ~= '' then
@@ -35,8 +43,8 @@ end
 if writes_learned == '1' then redis.call('HSET', stream, 'learned', learned) end
 if ends_incarnation == '1' then redis.call('DEL', journal) end
 if drop_before ~= '0' then redis.call('ZREMRANGEBYSCORE', journal, 0, drop_before) end
-local first_recorded = 13 + 2 * journal_size
-for i = 13, first_recorded - 1, 2 do redis.call('ZADD', journal, ARGV[i], ARGV[i + 1]) end
+local first_recorded = 14 + 2 * journal_size
+for i = 14, first_recorded - 1, 2 do redis.call('ZADD', journal, ARGV[i], ARGV[i + 1]) end
 for i = first_recorded, #ARGV do
     redis.call('RPUSH', recorded, ARGV[i])
     redis.call('INCRBY', total, #ARGV[i])
@@ -107,6 +115,11 @@ def journal_key(stream: str) -> str:
     return key_of(stream, f"journal:{stream}")
 
 
+def hold_key(stream: str) -> str:
+    """Return the key that exists while a writer holds a stream."""
+    return key_of(stream, f"hold:{stream}")
+
+
 def recorded_key(stream: str, recording_id: str) -> str:
     """Return the key of the list of a recording's entries."""
     return key_of(stream, f"recorded:{recording_id}")
@@ -127,7 +140,7 @@ def swap_call(change: Change) -> tuple[object, ...]:
     stream = change.stream
     new = change.new
     recording = new.recording if change.recorded else None
-    keys = _stream_keys(stream)
+    keys = [*_stream_keys(stream), hold_key(stream)]
     if recording is not None:
         keys += _recording_keys(recording)
     arguments = [
@@ -143,6 +156,7 @@ def swap_call(change: Change) -> tuple[object, ...]:
         len(change.journal),
         "" if recording is None else recording.id,
         b"" if recording is None else orjson.dumps(tuple(recording)),
+        int(change.ends_hold),
     ]
     for next_seq, entry in change.journal:
         arguments += [next_seq, entry]

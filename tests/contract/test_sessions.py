@@ -180,14 +180,37 @@ def test_a_sender_goes_on_while_its_stream_is_moved(new_store, model, trained):
             seq += 1
             for _ in range(10):  # Rounds of the event loop, so that no machine is too fast.
                 await asyncio.sleep(0)
-            if seq > 505:  # A rig leaves a gap, without which another replica could never write.
-                await asyncio.wait([moving], timeout=0.02)
         moved = moving.result()
         assert moved.next_seq > 501
         observed = await sender.observe(asking("s", [COUNTS[seq]], seq=seq, model="m"))
         expected = models["k"].filter(COUNTS[: seq + 1]).decoded[-1]
         assert observed.changes[0].new.incarnation == moved.incarnation
         assert np.abs((observed.outputs["decoded"] - expected) / [1, 100]).max() < 0.02
+
+    run_on(scenario, new_store())
+
+
+@pytest.mark.parametrize("action", ["reset", "restore", "configure"])
+def test_a_sender_without_gaps_does_not_starve_another_replica(new_store, model, action):
+    async def scenario(store):
+        sender, operator = (engine_of(model, store=store) for _ in range(2))
+        await sender.observe(asking("s", COUNTS[:5]))
+        snapshot = snapshots.read(snapshots.export(await store.get("s")))
+        actions = {
+            "reset": lambda: lifecycle.reset_stream(operator, "s"),
+            "restore": lambda: lifecycle.restore_stream(operator, "s", snapshot),
+            "configure": lambda: configure_stream(operator, "s", ConfigureRequest(track=False)),
+        }
+        for _ in range(5):
+            before = await store.get("s")
+            acting = asyncio.create_task(actions[action]())
+            while not acting.done():
+                await sender.observe(asking("s", [COUNTS[0]]))
+                await asyncio.sleep(0)
+            acting.result()
+            after = await store.get("s")
+            assert (after.incarnation == before.incarnation) == (action == "configure")
+        assert (after.settings.options.track is False) == (action == "configure")
 
     run_on(scenario, new_store())
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import count
 
 import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
@@ -50,6 +51,28 @@ def test_a_write_is_a_compare_and_swap(new_store):
         assert await store.get("s") == second
         assert [await store.delete("s"), await store.delete("s")] == [True, False]
         assert await store.get("s") is None
+
+    run_on(scenario, new_store())
+
+
+@pytest.mark.parametrize("new_store", ["redis", "redis-cluster"], indirect=True)
+def test_a_hold_puts_its_holder_first_and_lapses(new_store, monkeypatch):
+    async def scenario(store):
+        senders, holders = replace(FIRST, next_seq=1), replace(FIRST, written=2.5)
+        await store.swap_all([Change(name, None, FIRST) for name in "st"])
+        with monkeypatch.context() as patch:
+            patch.setattr("service.stores.redis._HOLD_MS", 60_000)
+            await store.hold("s")
+        sending = asyncio.create_task(
+            store.swap_all([Change(name, FIRST, senders) for name in "st"])
+        )
+        while await store.get("t") != senders:
+            await asyncio.sleep(0.001)
+        assert await store.swap_all([Change("s", FIRST, holders, ends_hold=True)]) == [True]
+        assert await sending == [False, True]
+
+        await store.hold("s")  # Its holder never comes back.
+        assert await swap(store, "s", holders, senders)
 
     run_on(scenario, new_store())
 
