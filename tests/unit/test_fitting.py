@@ -64,7 +64,7 @@ def test_labels_do_not_reach_the_harmonium(recording, model):
 
 @pytest.mark.parametrize(("recipe", "scale"), [("paper", 1e4), ("paper", 1e30), ("tuned", 3e3)])
 def test_divergence_is_an_error(recording, recipe, scale):
-    with pytest.raises(refh.DivergenceError, match="`rate_scale"):
+    with pytest.raises(refh.DivergenceError, match=r"`rate_scale=0\.3`"):
         quick_fit(recording, recipe=recipe, rate_scale=scale)
 
 

@@ -140,5 +140,5 @@ def _diverged(symptom: str) -> DivergenceError:
     """Build the error for a training run that went wrong in this way."""
     return DivergenceError(
         f"training diverged: {symptom}, and nothing was saved; "
-        "try a lower --rate-scale, or more --updates"
+        "try a lower learning rate, such as --rate-scale 0.3, or more --updates"
     )
