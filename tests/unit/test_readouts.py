@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from scipy import linalg, stats
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import linalg, signal, stats
 from sklearn.linear_model import PoissonRegressor, Ridge
 from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import KFold, cross_val_predict
@@ -15,9 +17,11 @@ from refh.families import BERNOULLI, POISSON
 from refh.models.wiener import Wiener
 from tests.builders import pointing, quick_fit, reaching, without_tracker
 from training.baselines import wiener
+from training.baselines.window_sums import WindowMoments
+from training.learning.averages import running_average
 from training.learning.data import TrainingData, first_held_out
 from training.learning.products import quick_products
-from training.readouts import decoder, drift, perceptron, predictor, ridge, transitions
+from training.readouts import decoder, drift, perceptron, poisson, predictor, ridge, transitions
 from training.readouts.inputs import Inputs
 from training.readouts.krylov import ridge_eigenvectors
 
@@ -158,6 +162,30 @@ def test_a_family_with_no_regression_of_its_own_is_not_fitted_as_counts(monkeypa
         predictor.fit_predictor(sample, data, "cpu")
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_each_channel_of_a_poisson_regression_finds_its_own_optimum(seed):
+    """The channels differ a thousandfold in rate, lack some counts, and meet one wild frame."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(2000, 6))
+    means = np.array([0.02, 0.3, 20, 1e-4])
+    y = random.poisson(means * np.exp(x @ random.normal(scale=0.4, size=(6, 4)))).astype(float)
+    y[:, -1] = 0
+    x[7] *= 15
+    is_seen = random.random(y.shape) > 0.1
+    columns = (np.column_stack([np.ones(len(x)), x]), y * is_seen, means * is_seen)
+    data = poisson.PoissonData(*(torch.tensor(each, dtype=torch.float32) for each in columns))
+    effort = poisson.Effort(tolerance=1e-11, iterations=200)
+    W = poisson.minimise(torch.zeros(7, 4), data, data.x.square().mean(0), 0.01, effort).numpy()
+
+    for channel in range(3):
+        seen = is_seen[:, channel]
+        oracle = PoissonRegressor(alpha=0.01 / seen.mean(), solver="newton-cholesky", tol=1e-10)
+        oracle.fit(x[seen], y[seen, channel])
+        np.testing.assert_allclose(W[1:, channel], oracle.coef_, atol=2e-3)
+        assert W[0, channel] + np.log(means[channel]) == pytest.approx(oracle.intercept_, abs=2e-3)
+    assert -20 < W[0, -1] < 0  # The silent channel's intercept stays finite.
+
+
 def test_a_long_recording_is_thinned_for_the_predictor(monkeypatch, recording):
     monkeypatch.setattr(transitions, "MAX_VALUES", 3600)
     data = TrainingData(recording)
@@ -247,7 +275,7 @@ def test_a_krylov_space_gives_the_ridge_solutions():
     for penalty in (0.1, 10):
         W = vectors @ (vectors.T @ Cxy / (values + penalty)[:, None])
         wanted = np.linalg.solve(Cxx + penalty * np.eye(2100), Cxy)
-        assert (abs(W - wanted) <= 2e-3 * abs(wanted).max(axis=0)).all()
+        assert (abs(W - wanted) <= 1e-8 * abs(wanted).max(axis=0)).all()
 
 
 def test_the_wiener_filter_of_shared_sums_is_the_best_of_separate_fits():
@@ -262,6 +290,51 @@ def test_the_wiener_filter_of_shared_sums_is_the_best_of_separate_fits():
     np.testing.assert_allclose(found.estimates, wanted.estimates, rtol=1e-3, atol=1e-2)
     scale = abs(wanted.decoder.W).max(axis=0)
     np.testing.assert_allclose(found.decoder.W / scale, wanted.decoder.W / scale, atol=1e-4)
+
+
+@settings(max_examples=40)
+@given(
+    seed=st.integers(0, 2**32 - 1),
+    bins=st.integers(1, 5),
+    trial_frames=st.integers(1, 60),
+    block_frames=st.integers(1, 60),
+    unlabelled_share=st.sampled_from([0, 0.1, 0.5]),
+)
+def test_the_sums_of_a_window_are_those_of_all_its_products(
+    seed, bins, trial_frames, block_frames, unlabelled_share
+):
+    random = np.random.default_rng(seed)
+    frames = random.integers(-2, 3, size=(60, 3))
+    inputs = np.zeros((60, bins, 3), np.float32)
+    for frame in range(60):
+        for age in range(min(bins, frame % trial_frames + 1)):
+            inputs[frame, age] = frames[frame - age]
+    inputs = inputs.reshape(60, -1)
+    targets = random.normal(size=(60, 2))
+    targets[random.random(60) < unlabelled_share] = np.nan
+
+    found = WindowMoments(targets, bins, channels=3)
+    for start in range(0, 60, block_frames):
+        block = slice(start, start + block_frames)
+        found.add(block, inputs[block])
+    found.finish()
+
+    labelled = np.isfinite(targets[:, 0])
+    rows = np.column_stack([inputs, np.ones(60), targets - targets[labelled].mean(0)])
+    for sums, chosen in (
+        (found._training_sums, rows[labelled & ~found.is_validation]),
+        (found._validation_sums, rows[found.is_validation]),
+    ):
+        np.testing.assert_allclose(sums, chosen.T @ chosen, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(1,), (2, 3), (500,), (500, 4)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_running_average_is_a_first_order_filter(shape, dtype):
+    values = np.random.default_rng(0).normal(size=shape).astype(dtype)
+    found = running_average(values, 0.05)
+    assert (found.shape, found.dtype) == (shape, dtype)
+    np.testing.assert_allclose(found, signal.lfilter([0.05], [1, -0.95], values, axis=0), atol=1e-6)
 
 
 def test_quick_products_keep_their_precision_and_the_callers_setting():

@@ -6,13 +6,14 @@ import numpy as np
 
 from refh.arrays import Floats
 from refh.models.wiener import Wiener
+from training.baselines.window_sums import WindowMoments
 from training.learning.data import TrainingData
 from training.learning.job import Job, Learned
 from training.readouts.decoder import Fit, fit_decoder, group_by_labelled_frames
 from training.readouts.inputs import Inputs
 from training.readouts.krylov import ridge_eigenvectors
 from training.readouts.recipes import ONE_SESSION
-from training.readouts.ridge import Linear, Moments
+from training.readouts.ridge import Linear
 
 
 class Window(NamedTuple):
@@ -64,10 +65,12 @@ def _best_from_shared_sums(
     """
     longest = Wiener(mean=data.mean, sd=data.sd, bins=max(bins for bins, _ in windows))
     groups = group_by_labelled_frames(data.labels)
-    sums = [Moments(data.labels[:, columns], longest.size) for columns in groups]
+    sums = [WindowMoments(data.labels[:, group], longest.bins, data.channels) for group in groups]
     for frames, block in _inputs_of(longest).blocks(longest, data):
         for moments in sums:
-            moments.add(frames, block, np.float32)
+            moments.add(frames, block)
+    for moments in sums:
+        moments.finish()
 
     choices = {}
     for window in windows:

@@ -7,7 +7,8 @@ category has a target for each class, which is one for the true class and zero f
 from dataclasses import replace
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # It imports `optimize` at the first use, which only a fit to categories reaches.
+from scipy import special
 
 from refh.arrays import Floats
 from refh.errors import RecordingError
@@ -66,7 +67,7 @@ def _likeliest_sharpness(estimates: Floats, targets: Floats) -> float:
         log_probabilities = special.log_softmax(sharpness * estimates, axis=1)
         return float(-(targets * log_probabilities).sum())
 
-    best = optimize.minimize_scalar(cross_entropy, bounds=_SHARPNESS_RANGE, method="bounded")
+    best = scipy.optimize.minimize_scalar(cross_entropy, bounds=_SHARPNESS_RANGE, method="bounded")
     return float(best.x)
 
 

@@ -7,6 +7,7 @@ space, where an eigendecomposition costs as much as thousands.
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import blas
 
 from refh.arrays import Floats
 from training.readouts.ridge import all_eigenvectors
@@ -28,7 +29,9 @@ def ridge_eigenvectors(Cxx: Floats, Cxy: Floats) -> tuple[Floats, Floats]:
     if inputs < _LEAST_INPUTS or _STEPS * targets > _LARGEST_SHARE * inputs:
         return all_eigenvectors(Cxx, Cxy)
 
-    single = Cxx.astype(np.float32)  # The products wait for memory, so this halves their time.
+    # The products wait for memory, and BLAS's routine for a symmetric matrix reads only half of it.
+    # It takes the transpose without a copy.
+    symmetric = np.ascontiguousarray(Cxx).T
     basis = np.zeros((_STEPS * targets, inputs))
     images = np.zeros_like(basis)
     block = Cxy.T
@@ -38,6 +41,7 @@ def ridge_eigenvectors(Cxx: Floats, Cxy: Floats) -> tuple[Floats, Floats]:
             block = block - block @ basis[:start].T @ basis[:start]
             block = linalg.qr(block.T, mode="economic")[0].T
         basis[rows] = block
-        block = images[rows] = block.astype(np.float32) @ single
+        images[rows] = [blas.dsymv(1, symmetric, vector) for vector in block]
+        block = images[rows]
     values, rotation = linalg.eigh(basis @ images.T)
     return values, basis.T @ rotation

@@ -10,7 +10,7 @@ from torch import Tensor
 from refh.arrays import to_numpy
 from refh.readouts import Predictor
 from training.learning.data import VALIDATION, TrainingData
-from training.learning.products import quick_products
+from training.readouts.poisson import Effort, PoissonData, minimise
 from training.readouts.transitions import Transitions
 
 MAX_FEATURES = 1024
@@ -22,15 +22,9 @@ PENALTIES = np.logspace(2, -4, 13)
 _CARRIES = (0.0, 0.5, 1.0)
 """The multiples of the current frame that a linear prediction can start from."""
 
-_SEARCH_ITERATIONS = 12
-_FINAL_ITERATIONS = 40
-_LBFGS_HISTORY = 8
-
-_INTERCEPT_PENALTY = 1e-7
-"""Next to nothing, but it keeps the intercept of a silent channel finite."""
-
-_MAX_LOG_GAIN = 20
-"""Keeps a rate finite when the line search tries a step that is far too long."""
+_SEARCH = Effort(tolerance=1e-5, iterations=12)
+_FINAL = Effort(tolerance=1e-7, iterations=40)
+"""How exactly a Poisson regression is solved to compare penalties, and then at the best one."""
 
 
 class _Features(NamedTuple):
@@ -47,18 +41,6 @@ class _Regression(NamedTuple):
     W: Tensor  # (P, N)
     b: Tensor  # (N,)
     carry: float = 0.0
-
-
-class _PoissonData(NamedTuple):
-    """The data of a Poisson regression, whose rates are exposure * exp(x W)."""
-
-    x: Tensor  # (T, 1 + P): a column of ones, and then the features
-    y: Tensor  # (T, N): the counts, or zero where unobserved
-    exposure: Tensor  # (T, N): the channel's mean, or zero where unobserved
-
-    def rows(self, rows: slice) -> "_PoissonData":
-        """Return a range of the frames."""
-        return _PoissonData(x=self.x[rows], y=self.y[rows], exposure=self.exposure[rows])
 
 
 def fit_predictor(sample: Transitions, data: TrainingData, device: str) -> Predictor:
@@ -140,7 +122,7 @@ def _fit_poisson(features: _Features, following: Tensor, mean: Tensor) -> _Regre
     While it is being fitted, the intercept is row 0 of the weights, as an offset from log(mean).
     """
     ones = torch.ones_like(features.x[:, :1])
-    everything = _PoissonData(
+    everything = PoissonData(
         x=torch.cat([ones, features.x], dim=1),
         y=following.nan_to_num(),
         exposure=~following.isnan() * mean,
@@ -156,54 +138,13 @@ def _fit_poisson(features: _Features, following: Tensor, mean: Tensor) -> _Regre
     best_penalty = penalties[0]
     least_loss = np.inf
     for penalty in penalties:
-        W = _minimise(best_W, training, variances, penalty, iterations=_SEARCH_ITERATIONS)
-        loss, _ = _poisson_loss(W, validation)
-        if float(loss) >= least_loss:
+        W = minimise(best_W, training, variances, penalty, _SEARCH)
+        loss = validation.loss(W)
+        if loss >= least_loss:
             break
         best_W = W
         best_penalty = penalty
-        least_loss = float(loss)
+        least_loss = loss
 
-    W = _minimise(best_W, everything, variances, best_penalty, iterations=_FINAL_ITERATIONS)
+    W = minimise(best_W, everything, variances, best_penalty, _FINAL)
     return _Regression(W=W[1:], b=W[0] + mean.log())
-
-
-def _poisson_loss(W: Tensor, data: _PoissonData) -> tuple[Tensor, Tensor]:
-    """Return the mean negative log-likelihood of a frame, up to a constant, and the (T, N) rates.
-
-    A frame's loss is the sum over its channels of rate - y (x W).
-    """
-    log_gain = data.x @ W
-    rate = log_gain.clamp(max=_MAX_LOG_GAIN).exp_().mul_(data.exposure)
-    losses = torch.addcmul(rate, data.y, log_gain, value=-1)
-    return losses.sum(1).double().mean(), rate
-
-
-def _minimise(
-    start: Tensor, data: _PoissonData, variances: Tensor, penalty: float, iterations: int
-) -> Tensor:
-    """Run L-BFGS on the Poisson loss plus penalty |W|² / 2, and return the (1 + P, N) weights.
-
-    The gradient is x' (rate - y) / T + penalty W. The optimiser works on weights that are scaled
-    to make the curvature about one, so that a few iterations are enough.
-    """
-    row_penalties = torch.full_like(variances, penalty)[:, None]
-    row_penalties[0] = _INTERCEPT_PENALTY
-    curvature = variances[:, None] * data.exposure.mean(0) + row_penalties
-    scale = curvature.rsqrt()
-    scaled = start / scale
-    optimiser = torch.optim.LBFGS(
-        [scaled], max_iter=iterations, history_size=_LBFGS_HISTORY, line_search_fn="strong_wolfe"
-    )
-
-    def loss_and_gradient() -> Tensor:
-        """Return the penalised loss, and leave its gradient where the optimiser looks for it."""
-        W = scaled * scale
-        loss, rate = _poisson_loss(W, data)
-        residuals = rate.sub_(data.y)
-        scaled.grad = (data.x.T @ residuals / len(data.x) + row_penalties * W) * scale
-        return loss + 0.5 * (row_penalties * W * W).sum()
-
-    with quick_products(start.numel()):
-        optimiser.step(loss_and_gradient)  # type: ignore[no-untyped-call]
-    return scaled * scale

@@ -67,6 +67,9 @@ class Moments:
         is_validation: Says of each of the T frames whether it is a validation frame.
     """
 
+    precision: DTypeLike = np.float64
+    """The type in which the products are taken."""
+
     def __init__(self, targets: Floats, width: int) -> None:
         """Prepare for `width` inputs, and (T, R) targets that are NaN in the same frames."""
         labelled = np.isfinite(targets[:, 0])
@@ -81,16 +84,21 @@ class Moments:
         self._training_sums = np.zeros((size, size))
         self._validation_sums = np.zeros((size, size))
 
-    def add(self, frames: slice, inputs: Floats, precision: DTypeLike = np.float64) -> None:
-        """Add the inputs of these frames to the sums. Unlabelled frames are skipped.
-
-        Products in float32 take half the time, and suit inputs that are far from collinear.
-        """
+    def add(self, frames: slice, inputs: Floats) -> None:
+        """Add the inputs of these frames to the sums. Unlabelled frames are skipped."""
         ones = np.ones_like(inputs[:, :1])
         rows = np.hstack([inputs, ones, self._targets[frames]])
-        rows = rows.astype(precision, copy=False)
-        _add_products(self._training_sums, rows[self._is_training[frames]])
-        _add_products(self._validation_sums, rows[self.is_validation[frames]])
+        rows = rows.astype(self.precision, copy=False)
+        for sums, is_chosen in (
+            (self._training_sums, self._is_training[frames]),
+            (self._validation_sums, self.is_validation[frames]),
+        ):
+            if is_chosen.any():
+                self._add_products(sums, rows[is_chosen])
+
+    def _add_products(self, sums: Floats, rows: Floats) -> None:
+        """Add z'z for these rows to `sums`, in place."""
+        sums += rows.T @ rows
 
     def solve(self) -> tuple[Linear, Linear]:
         """Fit each target at the penalty that is best for it on the validation frames.
@@ -180,12 +188,6 @@ def _scaled_part(sums: Floats, kept: Sequence[slice], scale: Floats) -> Floats:
         part *= scale
         part *= scale[:, None]
     return part
-
-
-def _add_products(sums: Floats, rows: Floats) -> None:
-    """Add rows' rows to `sums` in place."""
-    if len(rows):
-        sums += rows.T @ rows
 
 
 class _Candidate(NamedTuple):
