@@ -71,6 +71,16 @@ def test_reading_options(tmp_path):
         refh.read(write(tmp_path), bin_s=0.05)
 
 
+def test_an_unknown_behaviour_is_offered_neither_the_counts_nor_a_single_number(tmp_path):
+    path = tmp_path / "day.npz"
+    np.savez(path, counts=COUNTS, bin_s=0.02, force=COUNTS[:, 0] / 3)
+    with pytest.raises(RecordingError, match=r"choose from 'force'$"):
+        refh.read(path, behavior="w")
+    np.savez(path, counts=COUNTS, bin_s=0.02)
+    with pytest.raises(RecordingError, match="nothing else to decode"):
+        refh.read(path, behavior="w")
+
+
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [

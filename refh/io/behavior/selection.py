@@ -188,10 +188,14 @@ class BehaviorSelector:
         for matrix in candidates:
             choices += stated_column_names(matrix, self._contents)
         choices += [matrix.key for matrix in candidates]
-        choices += list(self._contents.variables)
-        raise RecordingError(
-            f"it has no behaviour {key!r}; choose from {names.listed_by_similarity(key, choices)}"
-        )
+        for variable in self._contents.variables.values():
+            is_one_number = isinstance(variable, Matrix) and variable.rank == 0
+            if variable.key not in self._taken and not is_one_number:
+                choices.append(variable.key)
+        fix = "it holds nothing else to decode, so give --behavior-file or leave out --behavior"
+        if choices:
+            fix = f"choose from {names.listed_by_similarity(key, choices)}"
+        raise RecordingError(f"it has no behaviour {key!r}; {fix}")
 
 
 def example_behavior(keys: list[str]) -> str:
