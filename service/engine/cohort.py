@@ -92,7 +92,7 @@ class Cohort:
         starts = range(0, len(self.streams), JOURNAL_MEMBERS)
         return [slice(start, start + JOURNAL_MEMBERS) for start in starts]
 
-    def next_counts(self, request: BulkFrames) -> Floats | None:
+    async def next_counts(self, request: BulkFrames) -> Floats | None:
         """Return a request's checked counts if each row is simply its stream's next frame.
 
         Anything else, such as a gap, a repeat or a fault, is left to `service.engine.sequence`.
@@ -102,9 +102,8 @@ class Cohort:
         if request.model not in (None, self.name) or not (is_next & is_current).all():
             return None
         model = self.model
-        counts = request.counts.all_checked(
-            model.core.family, self._sender_ids or model.info.channel_ids
-        )
+        sender_ids = self._sender_ids or model.info.channel_ids
+        counts = await run_yielding(request.counts.all_checked(model.core.family, sender_ids))
         # A null frame is counted in its stream's record.
         if counts is None or np.isnan(counts[np.isnan(counts[:, 0])]).all(axis=1).any():
             return None

@@ -119,7 +119,7 @@ class Cohorts:
         """Plan, run and commit one frame of each member, unless something stands in the way."""
         assert self._store is not None
         repository = self._repository
-        counts = cohort.next_counts(request)
+        counts = await cohort.next_counts(request)
         if counts is None or repository.idle_timer.has_run_out(cohort.written):
             return None
         outputs = await cohort.compute(counts, request.fields)

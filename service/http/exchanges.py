@@ -16,6 +16,7 @@ from service.protocol import (
     binary_replies,
     binary_requests,
     binary_versions,
+    json_arrays,
     json_form,
 )
 from service.protocol.observation import Encoding, Observation
@@ -67,6 +68,10 @@ async def of_json_bulk(engine: Engine, body: list[bytes]) -> list[bytes]:
         await long_messages.prepare_to_parse(engine.budget, size)
         rows = await collect(json_form.parse_bulk(b"".join(body)), _JSON_ROWS_AT_ONCE)
     await engine.budget.wait_for_room(len(rows))
+    frames = json_arrays.arrays_in(rows)
+    observed = None if frames is None else await engine.cohorts.observe(frames)
+    if frames is not None and observed is not None:
+        return await collect(json_form.encode_bulk_observed(frames.streams, observed))
 
     requests = [row.parsed for row in rows if isinstance(row.parsed, Observation)]
     result = await observe_bulk(engine, requests)

@@ -14,7 +14,7 @@ from refh.watchdog import alert_names
 from service import limits
 from service.problems import Problem
 from service.protocol.json_text import check_size, dumps, loads, with_lists
-from service.protocol.observation import Encoding, Observation, Observed
+from service.protocol.observation import BulkObserved, Encoding, Observation, Observed
 from service.protocol.schemas import BulkRequest, BulkRow, ObserveRequest, validate
 from service.stores.record import Record
 
@@ -152,9 +152,23 @@ def encode_bulk(
     return with_lists({}, results=(dumps(result_of(index)) for index in range(len(ids))))
 
 
+def encode_bulk_observed(streams: Sequence[str], observed: BulkObserved) -> Iterator[bytes]:
+    """Write the reply to `BulkFrames`, in pieces."""
+    seqs = observed.seqs.tolist()
+    incarnations = observed.incarnations.astype(str).tolist()
+
+    def result_of(row: int) -> bytes:
+        body = _identity(streams[row], incarnations[row], observed.name, observed.model.hash)
+        _add_frame(body, observed, row=row, seq=seqs[row])
+        return dumps(body)
+
+    return with_lists({}, results=map(result_of, range(len(streams))))
+
+
 def stream_body(stream: str, record: Record) -> dict[str, Any]:
     """Return the reply that says where a stream stands."""
-    return _identity(stream, record) | {"next_seq": record.next_seq}
+    body = _identity(stream, record.incarnation, record.model, record.model_hash)
+    return body | {"next_seq": record.next_seq}
 
 
 def by_output(decoded: Floats, model: Model) -> dict[str, Any]:
@@ -166,7 +180,8 @@ def _reply_head(observed: Observed, index: int) -> dict[str, Any]:
     """Return what the reply for stream number `index` of a result has once, and not by frame."""
     record = observed.changes[index].new
     assert record.last
-    body = _identity(observed.requests[index].stream, record)
+    stream = observed.requests[index].stream
+    body = _identity(stream, record.incarnation, record.model, record.model_hash)
     if record.last.missed:
         body["missed"] = record.last.missed
     return body
@@ -181,7 +196,7 @@ def _frame_reply(observed: Observed, index: int) -> dict[str, Any]:
     return body
 
 
-def _add_frame(body: dict[str, Any], observed: Observed, row: int, seq: int) -> None:
+def _add_frame(body: dict[str, Any], observed: Observed | BulkObserved, row: int, seq: int) -> None:
     """Add one frame's index and output fields to a body."""
     body["seq"] = seq
     for name, values in observed.outputs.items():
@@ -199,13 +214,8 @@ def _add_frame(body: dict[str, Any], observed: Observed, row: int, seq: int) -> 
             body[name] = values[row]
 
 
-def _identity(stream: str, record: Record) -> dict[str, Any]:
-    return {
-        "stream": stream,
-        "incarnation": record.incarnation,
-        "model": record.model,
-        "model_hash": record.model_hash,
-    }
+def _identity(stream: str, incarnation: str, model: str, model_hash: str) -> dict[str, Any]:
+    return {"stream": stream, "incarnation": incarnation, "model": model, "model_hash": model_hash}
 
 
 def _as_list(value: Any) -> list[Any] | None:

@@ -11,7 +11,7 @@ from refh.arrays import Floats
 from refh.families import Family
 from refh.fields import DEFAULT_FIELDS, FieldValues, select_rows
 from refh.model import Model
-from service.protocol.packed_counts import PackedCounts
+from refh.pausing import Pausable
 from service.stores import Change
 
 
@@ -27,6 +27,13 @@ class Counts(Protocol):
         Raises:
             FrameError: They are not valid for this family and these channels.
         """
+
+
+class BulkCounts(Protocol):
+    """The counts of a request with one frame for each of B streams."""
+
+    def all_checked(self, family: Family, channel_ids: Sequence[str]) -> Pausable[Floats | None]:
+        """Return the (B, N) frames as float32 with NaN where missing, or None if any is faulty."""
 
 
 class LabelColumns(NamedTuple):
@@ -131,7 +138,7 @@ class BulkFrames(NamedTuple):
 
     key: bytes
     streams: Sequence[str]
-    counts: PackedCounts
+    counts: BulkCounts
     fields: tuple[str, ...]
     seqs: NDArray[np.int64]
     incarnations: NDArray[np.bytes_]

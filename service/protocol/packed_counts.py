@@ -8,13 +8,14 @@ import numpy as np
 from refh.arrays import FLOAT_BYTES, Floats, as_bytes
 from refh.families import Family, FrameRules
 from refh.frames import check_frame, check_frames
+from refh.pausing import Pausable
 
 _LARGEST_UINT16 = 2**16 - 1
 _BLOCK_VALUES = 2**15
 
 
 class PackedCounts:
-    """The counts of a binary message, as `Counts`.
+    """The counts of a binary message, as `Counts` and `BulkCounts`.
 
     Its streams are checked a block at a time. One is checked by itself only to name a fault.
 
@@ -55,8 +56,8 @@ class PackedCounts:
             return as_bytes(check_frame(frames[0], family, channel_ids))
         return as_bytes(check_frames(frames, family, channel_ids))
 
-    def all_checked(self, family: Family, channel_ids: Sequence[str]) -> Floats | None:
-        """Return all the frames as float32 with NaN where missing, or None if any is faulty."""
+    def all_checked(self, family: Family, channel_ids: Sequence[str]) -> Pausable[Floats | None]:
+        yield from ()
         if len(channel_ids) != self._channels:
             return None
         return self._converted(slice(None), family.rules_for(channel_ids))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import sqlite3
 import struct
 from contextlib import closing
@@ -16,7 +17,8 @@ from service.engine import cohort, cohorts, lifecycle
 from service.engine.backends import BackendChooser
 from service.engine.configuring import configure_stream
 from service.engine.journalling import read_recent
-from service.http.exchanges import of_binary_bulk
+from service.http.exchanges import of_binary_bulk, of_json_bulk
+from service.protocol import json_arrays
 from service.protocol.schemas import ConfigureRequest, OpenRequest
 from service.stores import Change
 from service.stores.errors import StoreError
@@ -203,6 +205,72 @@ def test_each_faulty_row_fails_alone(model, stores):
         assert set(await send(engine, frames, model="other")) == {"unknown_model"}
         for _ in range(3):
             assert (await send(engine, frames, ids=[*IDS[:9], "s0"]))[9] == "duplicate_stream"
+
+    asyncio.run(scenario())
+
+
+JSON_ODDITIES = [
+    {"counts": [None] * CHANNELS},
+    {"counts": [None] + [300] * (CHANNELS - 1)},
+    {"counts": [0.5] * CHANNELS},
+    {"counts": [True] * CHANNELS},
+    {"counts": [1]},
+    {"counts": None},
+    {"seq": 0},
+    {"seq": 10**6},
+    {"seq": "one"},
+    {"incarnation": ""},
+    {"incarnation": "0" * 16},
+    {"incarnation": "\0" * 16},
+    {"incarnation": "é" * 16},
+    {"model": "m"},
+    {"model": "other"},
+    {"stream": "s0"},
+    {"stream": "s2\ns3"},
+    {"stream": "s" * 999},
+    {"stream": "\ud800"},
+    {"model": "\ud800"},
+    {"new_trial": True},
+    {"time_s": 1.5},
+    {"behavior": {"nothing": 1}},
+]
+
+
+def test_a_cohort_answers_json_with_the_bytes_of_rows_that_go_singly(model, stores, monkeypatch):
+    monkeypatch.setattr(json_arrays, "_VALUES_AT_ONCE", 3 * CHANNELS)
+    rng = np.random.default_rng(2)
+    together = engine_of(model, store=stores[0])
+    singly = engine_of(model)
+    singly.cohorts._store = None
+
+    async def compare(oddity, **beside):
+        """Send both engines a request whose fourth row is odd, and say if a cohort took it."""
+        frames = counts_for(rng)
+        replies = []
+        for engine in (together, singly):
+            rows = [
+                {"stream": name, "counts": each} for name, each in zip(IDS, frames, strict=True)
+            ]
+            record = await engine.repository.find("s5")
+            if record is not None:
+                rows[5] |= {"seq": record.next_seq, "incarnation": record.incarnation}
+            rows[3] |= oddity
+            body = json.dumps({"streams": rows, **beside}).encode()
+            reply = b"".join(await asyncio.create_task(of_json_bulk(engine, [body])))
+            assert record is None or record.incarnation.encode() in reply
+            replies.append(re.sub(rb'"incarnation":"\w{16}"', b"", reply))
+        assert replies[0] == replies[1]
+        return (await stores[1].get("s0")).pending is not None
+
+    async def scenario():
+        for oddity in JSON_ODDITIES:
+            await compare({})
+            await compare({})
+            assert await compare({}, include=["decoded", "hidden", "surprise", "decoded_sd"])
+            assert await compare({}, include=[])
+            await compare(oddity)
+        await compare({}, model="m")
+        assert await compare({}, model="m")
 
     asyncio.run(scenario())
 
